@@ -1,0 +1,1 @@
+//! A private Postgres cluster that the server starts and stops itself.

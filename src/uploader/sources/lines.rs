@@ -1,0 +1,1 @@
+//! Reads JSON Lines logs from where the last read stopped.

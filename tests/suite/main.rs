@@ -1,0 +1,6 @@
+mod cursor;
+mod embedded;
+mod logs;
+mod opencode;
+mod pricing;
+mod uploader;
