@@ -29,3 +29,6 @@ impl Prices {
         Ok(self.book.clone())
     }
 }
+
+#[cfg(test)]
+mod tests;
