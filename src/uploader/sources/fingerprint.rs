@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::path::Path;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,5 +24,13 @@ impl Fingerprint {
         log.push("-wal");
         let log = std::fs::metadata(log).ok().filter(|log| log.len() > 0);
         Ok([Self::of(&path.metadata()?), log.as_ref().map(Self::of).unwrap_or_default()])
+    }
+
+    /// Whether a further write is sure to change it. File times advance in ticks, so a file written a
+    /// moment ago can be written again under the same fingerprint. Ask before reading the file.
+    pub fn is_settled(&self) -> bool {
+        let modified = Duration::from_nanos(self.modified_nanos);
+        let tick = Duration::from_millis(if modified.subsec_nanos() == 0 { 2_000 } else { 20 });
+        SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().abs_diff(modified) > tick
     }
 }

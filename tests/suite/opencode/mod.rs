@@ -1,1 +1,1 @@
-//! End-to-end tests.
+pub mod database;
