@@ -1,6 +1,16 @@
 //! CSV files as people and spreadsheets save them.
 
+mod dates;
+mod numbers;
+mod sheet;
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
+
+pub use dates::{DateOrder, Moment};
+pub use numbers::DecimalMark;
+pub use sheet::{Column, LARGEST_FILE, Row, Sheet};
 
 /// Text for a CSV cell, such that a spreadsheet shows it instead of running it as a formula.
 ///

@@ -1,7 +1,13 @@
+mod export;
+
 use std::path::Path;
 
 use super::{Memory, Root, Sink, Source};
 use crate::uploader::environment::Environment;
+
+pub use export::{ExportOptions, read_export};
+
+const PROVIDER: &str = "cursor";
 
 pub struct Cursor;
 
