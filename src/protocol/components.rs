@@ -34,6 +34,12 @@ pub struct ComponentRow {
     pub versions: Vec<ComponentVersion>,
 }
 
+impl ComponentRow {
+    pub fn is_unused(&self) -> bool {
+        self.installed && self.last_used_at.is_none()
+    }
+}
+
 /// One content of a definition, and who has it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]

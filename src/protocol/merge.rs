@@ -56,11 +56,15 @@ impl Request {
         }
         if self.model_unknown && !other.model_unknown {
             (self.provider, self.model, self.model_unknown) = (other.provider, other.model, false);
+            self.resolved_model = other.resolved_model;
+        } else if (&self.provider, &self.model, self.model_unknown)
+            == (&other.provider, &other.model, other.model_unknown)
+        {
+            self.resolved_model = self.resolved_model.take().or(other.resolved_model);
         }
         if self.service_tier == Default::default() {
             self.service_tier = other.service_tier;
         }
-        self.resolved_model = self.resolved_model.take().or(other.resolved_model);
         self.harness_cost_usd = self.harness_cost_usd.or(other.harness_cost_usd);
         self.branch = self.branch.take().or(other.branch);
         self.agent = self.agent.take().or(other.agent);

@@ -1,0 +1,3 @@
+pub fn router(_: &super::App) -> axum::Router<super::App> {
+    axum::Router::new()
+}

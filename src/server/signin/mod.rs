@@ -1,0 +1,6 @@
+#[derive(Clone, clap::Args)]
+pub struct SignInSettings {}
+
+pub fn router() -> axum::Router<super::App> {
+    axum::Router::new()
+}

@@ -1,0 +1,3 @@
+pub fn router() -> axum::Router<super::App> {
+    axum::Router::new()
+}
