@@ -4,11 +4,15 @@ use std::cmp::Reverse;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use super::run;
 
 /// Names the only folder to look in.
 pub const FOLDER_VARIABLE: &str = "TOLLBOOK_POSTGRES_BIN";
+
+/// A build that this process's cluster runs on and that no search would find.
+pub static DOWNLOADED: OnceLock<Binaries> = OnceLock::new();
 
 /// Packages that stay off `PATH`: a parent folder, and how the names of its children start.
 const PACKAGE_FOLDERS: [(&str, &str); 9] = [
@@ -54,24 +58,27 @@ impl Binaries {
 pub fn installed(program: &str) -> Vec<Binaries> {
     let mut found: Vec<_> =
         candidate_folders().iter().filter_map(|folder| Binaries::at(folder, program).ok()).collect();
+    found.extend(DOWNLOADED.get().cloned());
     found.sort_by_key(|binaries| Reverse(binaries.major_version));
     found
 }
 
-/// The command that installs a server and its client programs here.
-pub fn install_command(major_version: u32) -> String {
+/// The command that installs a server and its client programs here, of one major version or any.
+pub fn install_command(major_version: Option<u32>) -> String {
+    let versioned = |joint: &str| major_version.map(|major| format!("{joint}{major}")).unwrap_or_default();
+    let has = |release_file: &str| Path::new("/etc").join(release_file).exists();
     if cfg!(target_os = "macos") {
-        format!("brew install postgresql@{major_version}")
+        format!("brew install postgresql@{}", major_version.unwrap_or(18))
     } else if cfg!(windows) {
-        format!("winget install PostgreSQL.PostgreSQL.{major_version}")
-    } else if Path::new("/etc/alpine-release").exists() {
-        "apk add postgresql postgresql-contrib".into()
-    } else if Path::new("/etc/redhat-release").exists() {
-        "sudo dnf install postgresql-server postgresql-contrib".into()
-    } else if Path::new("/etc/arch-release").exists() {
+        format!("winget install PostgreSQL.PostgreSQL.{}", major_version.unwrap_or(18))
+    } else if has("alpine-release") {
+        format!("apk add postgresql{0} postgresql{0}-contrib", versioned(""))
+    } else if has("redhat-release") {
+        format!("sudo dnf install postgresql{0}-server postgresql{0}-contrib", versioned(""))
+    } else if has("arch-release") {
         "sudo pacman -S postgresql".into()
     } else {
-        "sudo apt install postgresql".into()
+        format!("sudo apt install postgresql{}", versioned("-"))
     }
 }
 

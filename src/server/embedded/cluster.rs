@@ -1,7 +1,7 @@
 //! Shares one Postgres among the processes that need it: the first starts it, the last stops it.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::{Context, Result, bail};
@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::binaries::{self, Binaries};
 use super::folder::Folder;
 use super::postmaster::Postmaster;
+use super::{default_data_dir, download};
 
 const OLDEST_MAJOR_VERSION: u32 = 15;
 
@@ -82,7 +83,9 @@ impl Cluster {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             Err(error) => return Err(error).context("cannot read data/PG_VERSION"),
         };
-        let postmaster = Postmaster { binaries: server_binaries(data_version)?, folder };
+        // A download should outlive a throwaway cluster, or every run would repeat it.
+        let downloads = || if is_throwaway { default_data_dir() } else { Ok(folder.data_dir.clone()) };
+        let postmaster = Postmaster { binaries: server_binaries(data_version, downloads)?, folder };
         let janitor = is_throwaway.then(|| spawn_janitor(&postmaster)).transpose()?;
         if data_version.is_none() {
             postmaster.initialize()?;
@@ -137,15 +140,32 @@ impl Drop for Turn {
 }
 
 /// Binaries of the major version that wrote the data, or for a new cluster the newest.
-fn server_binaries(data_version: Option<u32>) -> Result<Binaries> {
+fn server_binaries(
+    data_version: Option<u32>,
+    downloads: impl FnOnce() -> Result<PathBuf>,
+) -> Result<Binaries> {
     let suits = |version| data_version.map_or(version >= OLDEST_MAJOR_VERSION, |needed| version == needed);
     if let Some(found) = binaries::installed("postgres").into_iter().find(|found| suits(found.major_version))
     {
         return Ok(found);
     }
+    let wanted = data_version.map_or(format!("{OLDEST_MAJOR_VERSION} or later"), |needed| {
+        format!("{needed}, which wrote this data,")
+    });
+    let mut problem = format!("Postgres {wanted} is not installed");
+    if suits(download::MAJOR_VERSION) {
+        match downloads().and_then(|parent| download::binaries(&parent)) {
+            Ok(downloaded) => {
+                binaries::DOWNLOADED.get_or_init(|| downloaded.clone());
+                return Ok(downloaded);
+            }
+            Err(cause) => problem += &format!(" and cannot be downloaded ({cause:#})"),
+        }
+    }
     bail!(
-        "Postgres is not installed. Run `{}`, or set DATABASE_URL",
-        binaries::install_command(data_version.unwrap_or(17))
+        "{problem}.\nRun `{}`, or name its folder in {}, or set DATABASE_URL to use another database",
+        binaries::install_command(data_version),
+        binaries::FOLDER_VARIABLE
     )
 }
 

@@ -7,6 +7,8 @@ mod binaries;
 #[cfg(unix)]
 mod cluster;
 #[cfg(unix)]
+mod download;
+#[cfg(unix)]
 mod folder;
 #[cfg(unix)]
 mod postmaster;
@@ -14,7 +16,7 @@ mod postmaster;
 mod unsupported;
 
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use etcetera::BaseStrategy;
@@ -40,10 +42,7 @@ pub fn default_data_dir() -> Result<PathBuf> {
 /// Runs a program to its end and returns what it printed. A failure carries its own words.
 fn run(command: &mut Command) -> Result<String> {
     let program = PathBuf::from(command.get_program());
-    let output = command
-        .stdout(Stdio::piped())
-        .output()
-        .with_context(|| format!("cannot run {}", program.display()))?;
+    let output = command.output().with_context(|| format!("cannot run {}", program.display()))?;
     ensure!(
         output.status.success(),
         "{} failed ({}): {}",

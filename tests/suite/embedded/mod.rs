@@ -1,18 +1,26 @@
-//! The private Postgres cluster.
+//! The private Postgres cluster, and backups.
+#![cfg(unix)]
 
+mod backup;
+mod cluster;
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
+use tempfile::TempDir;
 use tollbook::server::embedded::Cluster;
 
-#[tokio::test]
-async fn a_throwaway_cluster_serves_sqlx_and_psql_and_leaves_nothing() {
-    use sqlx::Connection;
-    let cluster = Cluster::throwaway().unwrap();
-    let mut connection = sqlx::PgConnection::connect(&cluster.url()).await.unwrap();
-    let fsync: String = sqlx::query_scalar("SHOW fsync").fetch_one(&mut connection).await.unwrap();
-    assert_eq!(fsync, "on");
-    let output = cluster.program("psql").arg(cluster.url()).args(["-XAtc", "SHOW jit"]).output().unwrap();
-    assert_eq!(output.stdout, b"off\n");
-    let data_dir = cluster.data_dir().to_owned();
-    drop(Cluster::open(&data_dir).unwrap());
-    drop(cluster);
-    assert!(!data_dir.exists());
+/// A folder that Postgres can enter even when the tests run as root.
+fn open_folder() -> TempDir {
+    tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir_in("/tmp").unwrap()
+}
+
+fn query(cluster: &Cluster, sql: &str) -> String {
+    query_at(cluster, &cluster.url(), sql)
+}
+
+fn query_at(cluster: &Cluster, url: &str, sql: &str) -> String {
+    let output = cluster.program("psql").args(["-XAtq", "-d", url, "-c", sql]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().into()
 }
