@@ -36,6 +36,18 @@ pub fn isolated(program: impl AsRef<std::ffi::OsStr>, home: &std::path::Path) ->
     command
 }
 
+/// A TypeScript file in `tests/node`, whose packages `tests/run` installs.
+pub fn node_script(name: &str, home: &std::path::Path) -> Command {
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/node");
+    assert!(
+        folder.join("node_modules").exists(),
+        "run the tests with tests/run, which installs what they need"
+    );
+    let mut command = isolated("node", home);
+    command.current_dir(folder).args(["--import", "tsx", name]);
+    command
+}
+
 /// The standard output of a command that must succeed.
 #[track_caller]
 pub fn succeed(command: &mut Command) -> String {
