@@ -1,0 +1,253 @@
+//! Puts what was read into the store, under the workspace rules.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use jiff::{SignedDuration, Timestamp};
+
+use super::outbox::NumberedInventory;
+use super::{Store, body};
+use crate::protocol::limits::{self, fit_name};
+use crate::protocol::{Harness, Inventory, Request, Session};
+use crate::uploader::components::Discovery;
+use crate::uploader::project::Place;
+use crate::uploader::sources::{Reading, SessionReading};
+use crate::uploader::workspaces::Rules;
+
+/// Lasts for one read, so a remote that changes is noticed by the next.
+pub struct Intake<'a> {
+    home: &'a Path,
+    rules: &'a Rules<'a>,
+    /// The person named the file that is being read.
+    pub importing: bool,
+    places: HashMap<(Option<PathBuf>, Option<String>), Place>,
+}
+
+impl<'a> Intake<'a> {
+    /// The name under which component discovery keeps its cursors.
+    pub const COMPONENTS: &'static str = "components";
+
+    pub fn new(home: &'a Path, rules: &'a Rules<'a>) -> Self {
+        Self { home, rules, importing: false, places: HashMap::new() }
+    }
+
+    /// Stores every reading, with its cursors, or none.
+    pub fn store(&mut self, store: &Store, readings: Vec<(&str, Reading)>) -> anyhow::Result<()> {
+        store.atomically(|| {
+            for (source, reading) in readings {
+                for session in reading.sessions {
+                    self.store_session(store, session)?;
+                }
+                store.put_cursors(source, reading.cursors)?;
+                for (key, reason) in reading.skips {
+                    match reason {
+                        Some(reason) => {
+                            store.run("REPLACE INTO skips VALUES (?, ?, ?)", (source, key, reason))?
+                        }
+                        None => store.run("DELETE FROM skips WHERE source = ? AND key = ?", (source, key))?,
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// The folders of every session that may be sent.
+    pub fn project_folders(&self, store: &Store) -> anyhow::Result<Vec<PathBuf>> {
+        let places = store.places()?.into_iter().filter(|place| self.rules.admit(place).is_some());
+        let mut folders: Vec<_> = places.filter_map(|place| place.directory).collect();
+        folders.sort();
+        folders.dedup();
+        Ok(folders)
+    }
+
+    pub fn store_discovery(&mut self, store: &Store, discovery: Discovery) -> anyhow::Result<()> {
+        let mut definitions = Vec::new();
+        for found in discovery.found {
+            let mut definition = found.definition;
+            if found.directory.is_some() {
+                let place = self.locate(found.directory, None);
+                if self.rules.admit(&place).is_none() {
+                    continue;
+                }
+                definition.project = place.project;
+            }
+            fit(&mut definition.name);
+            definition.model.iter_mut().for_each(fit);
+            definitions.push(definition);
+        }
+        definitions.sort();
+        definitions.dedup();
+        definitions.truncate(limits::DEFINITIONS);
+        store.atomically(|| {
+            let held: Option<NumberedInventory> = store.setting("inventory")?;
+            let last_scan: Option<Timestamp> = store.setting("scanned_at")?;
+            let unchanged = match held {
+                Some(held) => held.inventory.definitions == definitions,
+                None => last_scan.is_none() && definitions.is_empty(),
+            };
+            if !unchanged {
+                // The server ignores an inventory older than its last, and clocks do get set back.
+                let earliest = last_scan.map(|last| last + SignedDuration::from_millis(1));
+                let scanned_at = Timestamp::now().max(earliest.unwrap_or_default());
+                let inventory = Inventory { scanned_at, definitions };
+                store.set("inventory", &NumberedInventory { number: store.next_number(), inventory })?;
+                store.set("scanned_at", &scanned_at)?;
+            }
+            store.put_cursors(Self::COMPONENTS, discovery.cursors)
+        })
+    }
+
+    fn locate(&mut self, directory: Option<PathBuf>, remote: Option<String>) -> Place {
+        let place = self.places.entry((directory, remote)).or_insert_with_key(|(directory, remote)| {
+            Place::locate(self.home, directory.as_deref(), remote.as_deref())
+        });
+        Place { imported: self.importing, ..place.clone() }
+    }
+
+    fn store_session(&mut self, store: &Store, read: SessionReading) -> anyhow::Result<()> {
+        let SessionReading { mut session, directory, remote, mut requests, bridged } = read;
+        fit(&mut session.id);
+        session.parent_id.iter_mut().for_each(fit);
+        let held = store.session(&session.id)?;
+        let place = if directory.is_some() || remote.is_some() || self.importing {
+            Some(self.locate(directory, remote))
+        } else {
+            store.inherited_place(&session)?
+        };
+        let admitted = place.and_then(|place| Some((self.rules.admit(&place)?, place)));
+        let Some((since, place)) = admitted else {
+            return store.run("INSERT OR IGNORE INTO left_out VALUES (?)", [&session.id]);
+        };
+        requests.retain(|request| request.at >= since);
+        if requests.is_empty() && session.started_at < since && held.is_none() {
+            return Ok(());
+        }
+        session.project = place.project.clone();
+        let session = store.merge_session(held, session, place, self.rules)?;
+        let bridged: HashMap<_, _> =
+            bridged.into_iter().map(|half| (half.request_id, half.completed_at)).collect();
+        for mut request in requests {
+            let completed_at = bridged.get(&request.id).copied();
+            fit_request(&mut request);
+            let (request, changed) = store.merge_request(request, &session)?;
+            if let Some(completed_at) = completed_at {
+                store.pair_opencode_half(&request, completed_at)?;
+            } else if changed && session.harness == Harness::Claude {
+                store.pair_claude_half(request)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Store {
+    pub(super) fn session(&self, id: &str) -> anyhow::Result<Option<(Session, Place)>> {
+        self.first(
+            "SELECT sessions.body, places.body FROM sessions JOIN places ON places.id = place
+             WHERE sessions.id = ?",
+            [id],
+            |row| Ok((body(row, 0)?, body(row, 1)?)),
+        )
+    }
+
+    pub(super) fn request(&self, id: &str) -> anyhow::Result<Option<Request>> {
+        self.first("SELECT body FROM requests WHERE id = ?", [id], |row| body(row, 0))
+    }
+
+    pub(super) fn put_request(&self, request: &Request, from_claude: bool) -> anyhow::Result<()> {
+        let (at, json) = (request.at.as_millisecond(), serde_json::to_string(request)?);
+        self.run(
+            "REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?)",
+            (self.next_number(), &request.id, &request.session_id, at, from_claude, json),
+        )
+    }
+
+    /// For a reading that names no folder, its session's or its parent's. `None` if that was left out.
+    fn inherited_place(&self, session: &Session) -> anyhow::Result<Option<Place>> {
+        for id in [Some(&session.id), session.parent_id.as_ref()].into_iter().flatten() {
+            if self.count("SELECT 1 FROM left_out WHERE id = ?", [id])? > 0 {
+                return Ok(None);
+            }
+            if let Some((_, place)) = self.session(id)? {
+                return Ok(Some(place));
+            }
+        }
+        Ok(Some(Place::default()))
+    }
+
+    fn merge_session(
+        &self,
+        held: Option<(Session, Place)>,
+        mut session: Session,
+        mut place: Place,
+        rules: &Rules<'_>,
+    ) -> anyhow::Result<Session> {
+        if let Some((before, earlier_place)) = held {
+            let mut merged = before.clone();
+            // A session keeps its first project, unless that one may no longer be named.
+            let stays = before.project.is_some() && rules.admit(&earlier_place).is_some();
+            if stays {
+                place = earlier_place.clone();
+            }
+            merged.merge(session);
+            merged.project = place.project.clone();
+            if merged == before && place == earlier_place {
+                return Ok(merged);
+            }
+            session = merged;
+        }
+        let place = serde_json::to_string(&place)?;
+        self.run("INSERT OR IGNORE INTO places (body) VALUES (?)", [&place])?;
+        self.run(
+            "REPLACE INTO sessions VALUES (?, ?, (SELECT id FROM places WHERE body = ?), ?)",
+            (self.next_number(), &session.id, place, serde_json::to_string(&session)?),
+        )?;
+        Ok(session)
+    }
+
+    /// The request as it now stands, and whether that is new.
+    fn merge_request(&self, mut request: Request, session: &Session) -> anyhow::Result<(Request, bool)> {
+        request.session_id.clone_from(&session.id);
+        if let Some(before) = self.request(&request.id)? {
+            let holder = match before.session_id == session.id {
+                true => None,
+                false => {
+                    Some(self.session(&before.session_id)?.context("a stored request has no session")?.0)
+                }
+            };
+            let mut merged = before.clone();
+            merged.merge(holder.as_ref().unwrap_or(session).seniority(), request, session.seniority());
+            if merged == before {
+                return Ok((merged, false));
+            }
+            request = merged;
+        }
+        self.put_request(&request, session.harness == Harness::Claude)?;
+        Ok((request, true))
+    }
+
+    fn put_cursors(&self, source: &str, cursors: Vec<(String, Option<Vec<u8>>)>) -> anyhow::Result<()> {
+        cursors.into_iter().try_for_each(|(key, value)| match value {
+            Some(value) => self.run("REPLACE INTO cursors VALUES (?, ?, ?)", (source, key, value)),
+            None => self.run("DELETE FROM cursors WHERE source = ? AND key = ?", (source, key)),
+        })
+    }
+}
+
+fn fit(name: &mut String) {
+    if name.len() > limits::NAME_BYTES || name.contains(char::is_control) {
+        *name = fit_name(name);
+    }
+}
+
+fn fit_request(request: &mut Request) {
+    request.calls.truncate(limits::CALLS_PER_REQUEST);
+    let Request {
+        id, provider, model, resolved_model, branch, agent, command, skill, replaces, calls, ..
+    } = request;
+    let optional = [resolved_model, branch, agent, command, skill, replaces].into_iter().flatten();
+    let called = calls.iter_mut().map(|call| &mut call.name);
+    [id, provider, model].into_iter().chain(optional).chain(called).for_each(fit);
+}

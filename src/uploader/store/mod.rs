@@ -1,0 +1,257 @@
+//! One server's local store: everything read for it, numbered, and how far it has been sent.
+
+mod bridge;
+mod intake;
+mod memory;
+mod outbox;
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub use self::intake::Intake;
+pub use self::outbox::{Outgoing, Sending};
+use super::project::Place;
+use super::workspaces::Rules;
+use crate::protocol::account::Identity;
+
+/// The files of a database, by what follows its name.
+const SUFFIXES: [&str; 3] = ["", "-wal", "-shm"];
+
+pub struct Store {
+    connection: Connection,
+    /// `None` for a store that lasts only as long as this value.
+    path: Option<PathBuf>,
+    /// The highest number given out.
+    latest: Cell<i64>,
+}
+
+/// A stored row no longer parses.
+#[derive(Debug, thiserror::Error)]
+#[error("a stored row is damaged")]
+struct Damaged(#[source] serde_json::Error);
+
+/// What the server last said about the token.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Acquaintance {
+    pub identity: Identity,
+    pub token_digest: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Complaint {
+    pub what: String,
+    pub reason: String,
+}
+
+impl Store {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let connection = Connection::open(path)?;
+        // A power cut may lose the last commits, but rows and cursors go together, so they are read again.
+        connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        Self::start(connection, Some(path.into()))
+    }
+
+    /// A store whose changes are all undone when it is dropped. Nothing is created at `path`.
+    pub fn rehearsal(path: Option<&Path>) -> anyhow::Result<Self> {
+        let store = match path.filter(|path| path.exists()) {
+            Some(path) => Self::open(path)?,
+            None => Self::start(Connection::open("")?, None)?,
+        };
+        store.connection.execute_batch("BEGIN")?;
+        Ok(store)
+    }
+
+    fn start(connection: Connection, path: Option<PathBuf>) -> anyhow::Result<Self> {
+        connection.set_prepared_statement_cache_capacity(48);
+        let store = Self { connection, path, latest: Cell::new(0) };
+        if store.count("PRAGMA user_version", [])? == 0 {
+            // Syncs buy nothing while there is nothing to lose.
+            let schema = include_str!("schema.sql");
+            store.connection.execute_batch(&format!(
+                "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;
+                 BEGIN; {schema} PRAGMA user_version = 1; COMMIT; PRAGMA synchronous = NORMAL"
+            ))?;
+        }
+        store.latest.set(store.setting("latest")?.unwrap_or(0));
+        Ok(store)
+    }
+
+    pub fn is_damage(error: &anyhow::Error) -> bool {
+        let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
+        error.is::<Damaged>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+    }
+
+    /// Moves a damaged store out of the way, and says where to.
+    pub fn set_aside(path: &Path) -> anyhow::Result<PathBuf> {
+        let aside = path.with_extension(format!("damaged-{}", Timestamp::now().as_millisecond()));
+        for suffix in SUFFIXES {
+            let [from, to] = [path, &aside].map(|path| {
+                let mut name = path.as_os_str().to_owned();
+                name.push(suffix);
+                PathBuf::from(name)
+            });
+            if from.exists() {
+                std::fs::rename(&from, to).with_context(|| format!("cannot move {}", from.display()))?;
+            }
+        }
+        Ok(aside)
+    }
+
+    pub fn acquaintance(&self) -> anyhow::Result<Option<Acquaintance>> {
+        self.setting("acquaintance")
+    }
+
+    pub fn set_acquaintance(&self, acquaintance: &Acquaintance) -> anyhow::Result<()> {
+        self.set("acquaintance", acquaintance)
+    }
+
+    /// When the rules or the readers have changed, makes what they left out be read and sent again.
+    /// Says whether they have.
+    pub fn adopt(&self, rules: &Rules<'_>) -> anyhow::Result<bool> {
+        let named = rules.server.filter(|server| rules.workspaces.names(server));
+        let current = serde_json::json!([env!("CARGO_PKG_VERSION"), rules.workspaces, named, rules.remotes]);
+        if self.setting("rules")?.as_ref() == Some(&current) {
+            return Ok(false);
+        }
+        self.atomically(|| {
+            self.forget_cursors()?;
+            self.connection
+                .execute_batch("DELETE FROM left_out; DELETE FROM settings WHERE key = 'inventory'")?;
+            self.release("reason IS NULL")?;
+            self.set("rules", &current)
+        })?;
+        Ok(true)
+    }
+
+    pub fn forget_cursors(&self) -> anyhow::Result<()> {
+        Ok(self.connection.execute_batch("DELETE FROM cursors; DELETE FROM skips")?)
+    }
+
+    pub fn is_empty(&self) -> anyhow::Result<bool> {
+        Ok(self.count("SELECT EXISTS (SELECT 1 FROM sessions)", [])? == 0)
+    }
+
+    pub fn left_out(&self) -> anyhow::Result<u64> {
+        self.count("SELECT count(*) FROM left_out", [])
+    }
+
+    pub fn skips(&self) -> anyhow::Result<Vec<Complaint>> {
+        self.complaints("SELECT source || ' ' || key, reason FROM skips")
+    }
+
+    pub fn rejections(&self) -> anyhow::Result<Vec<Complaint>> {
+        self.complaints("SELECT id, reason FROM held WHERE reason IS NOT NULL")
+    }
+
+    pub fn places(&self) -> anyhow::Result<Vec<Place>> {
+        self.all("SELECT body FROM places ORDER BY id", [], |row| body(row, 0))
+    }
+
+    /// Each place with its number of requests.
+    pub fn activity(&self) -> anyhow::Result<Vec<(Place, i64)>> {
+        self.all(
+            "SELECT places.body, count(requests.id) FROM sessions
+             JOIN places ON places.id = sessions.place
+             LEFT JOIN requests ON requests.session = sessions.id
+             GROUP BY places.id",
+            [],
+            |row| Ok((body(row, 0)?, row.get(1)?)),
+        )
+    }
+
+    /// Differs for a copy of this store, on this machine or another.
+    fn residence(&self) -> Uuid {
+        let metadata = self.path.as_ref().and_then(|path| path.metadata().ok());
+        #[cfg(unix)]
+        let file = metadata.as_ref().map(std::os::unix::fs::MetadataExt::ino);
+        #[cfg(not(unix))]
+        let file = &self.path;
+        let created = metadata.and_then(|metadata| metadata.created().ok());
+        let created = created.and_then(|time| Timestamp::try_from(time).ok());
+        let machine = std::fs::read_to_string("/etc/machine-id").ok();
+        let facts = serde_json::json!([file, created, machine]).to_string();
+        Uuid::new_v5(&Uuid::NAMESPACE_OID, facts.as_bytes())
+    }
+
+    /// Runs `work` whole or not at all. Numbers may only be drawn inside it.
+    fn atomically<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let before = self.latest.get();
+        // A savepoint, because a rehearsal is already inside a transaction.
+        self.connection.execute_batch("SAVEPOINT work")?;
+        let done = work().and_then(|value| {
+            if self.latest.get() != before {
+                self.set("latest", &self.latest.get())?;
+            }
+            self.connection.execute_batch("RELEASE work")?;
+            Ok(value)
+        });
+        if done.is_err() {
+            self.latest.set(before);
+            // This fails only where SQLite has rolled back by itself, as it does on a full disk.
+            self.connection.execute_batch("ROLLBACK TO work; RELEASE work").ok();
+        }
+        done
+    }
+
+    fn next_number(&self) -> i64 {
+        self.latest.update(|latest| latest + 1);
+        self.latest.get()
+    }
+
+    fn setting<T: DeserializeOwned>(&self, key: &str) -> anyhow::Result<Option<T>> {
+        self.first("SELECT value FROM settings WHERE key = ?", [key], |row| body(row, 0))
+    }
+
+    /// Writes nothing when the value is the same, so that an idle push leaves the disk alone.
+    fn set(&self, key: &str, value: &impl Serialize) -> anyhow::Result<()> {
+        self.run(
+            "INSERT INTO settings VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2",
+            (key, serde_json::to_string(value)?),
+        )
+    }
+
+    fn complaints(&self, sql: &str) -> anyhow::Result<Vec<Complaint>> {
+        self.all(sql, [], |row| Ok(Complaint { what: row.get(0)?, reason: row.get(1)? }))
+    }
+
+    fn run(&self, sql: &str, parameters: impl Params) -> anyhow::Result<()> {
+        self.connection.prepare_cached(sql)?.execute(parameters)?;
+        Ok(())
+    }
+
+    fn count(&self, sql: &str, parameters: impl Params) -> anyhow::Result<u64> {
+        let count = self.connection.prepare_cached(sql)?.query_row(parameters, |row| row.get::<_, i64>(0));
+        Ok(count.optional()?.unwrap_or(0).unsigned_abs())
+    }
+
+    fn first<T>(
+        &self,
+        sql: &str,
+        parameters: impl Params,
+        convert: impl FnOnce(&Row<'_>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Option<T>> {
+        self.connection.prepare_cached(sql)?.query(parameters)?.next()?.map(convert).transpose()
+    }
+
+    fn all<T>(
+        &self,
+        sql: &str,
+        parameters: impl Params,
+        convert: impl FnMut(&Row<'_>) -> anyhow::Result<T>,
+    ) -> anyhow::Result<Vec<T>> {
+        self.connection.prepare_cached(sql)?.query_and_then(parameters, convert)?.collect()
+    }
+}
+
+/// Parses a column of JSON.
+fn body<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> anyhow::Result<T> {
+    let json = row.get_ref(column)?.as_bytes().unwrap_or_default();
+    Ok(serde_json::from_slice(json).map_err(Damaged)?)
+}

@@ -1,0 +1,62 @@
+-- Sessions, requests and the inventory draw their numbers from one counter, and take a new one
+-- whenever they change. Everything above the last acknowledged number is waiting to be sent.
+
+CREATE TABLE settings (
+    key   TEXT PRIMARY KEY,
+    value TEXT NOT NULL -- JSON
+) WITHOUT ROWID;
+
+CREATE TABLE places (
+    id   INTEGER PRIMARY KEY,
+    body TEXT NOT NULL UNIQUE
+);
+
+CREATE TABLE sessions (
+    number INTEGER PRIMARY KEY,
+    id     TEXT NOT NULL UNIQUE,
+    place  INTEGER NOT NULL,
+    body   TEXT NOT NULL -- as sent
+);
+
+CREATE TABLE requests (
+    number  INTEGER PRIMARY KEY,
+    id      TEXT NOT NULL UNIQUE,
+    session TEXT NOT NULL,
+    at      INTEGER NOT NULL, -- milliseconds
+    claude  INTEGER NOT NULL, -- read from Claude Code, so OpenCode may have recorded it too
+    body    TEXT NOT NULL     -- as sent
+);
+CREATE INDEX claude_requests ON requests (at) WHERE claude;
+
+-- OpenCode's records of requests that Claude Code ran for it.
+CREATE TABLE bridged (
+    id           TEXT PRIMARY KEY,
+    at           INTEGER NOT NULL,
+    completed_at INTEGER NOT NULL,
+    tokens       INTEGER NOT NULL,
+    partner      TEXT UNIQUE -- Claude's record, which is then sent in its place
+) WITHOUT ROWID;
+CREATE INDEX unpaired ON bridged (tokens) WHERE partner IS NULL;
+
+-- Requests and sessions whose turn to be sent has passed.
+CREATE TABLE held (
+    id     TEXT PRIMARY KEY,
+    reason TEXT -- the server's, or NULL where the workspace rules kept it back
+) WITHOUT ROWID;
+
+-- Sessions that the rules keep out, so that a later part with no folder is kept out too.
+CREATE TABLE left_out (id TEXT PRIMARY KEY) WITHOUT ROWID;
+
+CREATE TABLE cursors (
+    source TEXT NOT NULL,
+    key    TEXT NOT NULL,
+    value  BLOB NOT NULL,
+    PRIMARY KEY (source, key)
+) WITHOUT ROWID;
+
+CREATE TABLE skips (
+    source TEXT NOT NULL,
+    key    TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    PRIMARY KEY (source, key)
+) WITHOUT ROWID;

@@ -1,0 +1,162 @@
+//! Which usage goes to which server, and which goes nowhere.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, de};
+use url::Url;
+
+use super::folders::read_if_present;
+use super::logins::server_url;
+use super::project::{Place, remote_name, resolve};
+
+/// Stands for sessions outside any project, in a list of projects.
+pub const NO_PROJECT: &str = "(none)";
+
+/// The content of `workspaces.toml`. An unknown key is an error: a typo must not undo an exclusion.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workspaces {
+    #[serde(deserialize_with = "since")]
+    since: Option<Timestamp>,
+    workspace: Vec<Workspace>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Workspace {
+    directories: Vec<PathBuf>,
+    projects: Vec<String>,
+    #[serde(deserialize_with = "server")]
+    server: Option<Url>,
+    exclude: bool,
+    #[serde(deserialize_with = "since")]
+    since: Option<Timestamp>,
+}
+
+fn server<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
+    server_url(&String::deserialize(deserializer)?).map(Some).map_err(de::Error::custom)
+}
+
+/// An instant, or a date in this machine's zone, with or without quotes.
+fn since<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    let text = match toml::Value::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        toml::Value::Datetime(time) => time.to_string(),
+        _ => String::new(),
+    };
+    let local = || {
+        let time: jiff::civil::DateTime = text.trim().parse().ok()?;
+        jiff::tz::TimeZone::system().to_timestamp(time).ok()
+    };
+    let since = text.trim().parse().ok().or_else(local);
+    since.map(Some).ok_or_else(|| de::Error::custom("expected a date as year-month-day, such as 2026-03-09"))
+}
+
+impl Workspaces {
+    pub fn load(path: &Path, home: &Path) -> anyhow::Result<Self> {
+        Self::parse(&read_if_present(path)?.unwrap_or_default(), home)
+            .with_context(|| format!("nothing is sent until {} is corrected", path.display()))
+    }
+
+    fn parse(text: &str, home: &Path) -> anyhow::Result<Self> {
+        let mut parsed: Self = toml::from_str(text)?;
+        for (index, workspace) in parsed.workspace.iter_mut().enumerate() {
+            workspace.prepare(home).with_context(|| format!("workspace {}", index + 1))?;
+        }
+        Ok(parsed)
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Url> {
+        self.workspace.iter().filter_map(|workspace| workspace.server.as_ref())
+    }
+
+    pub fn names(&self, server: &Url) -> bool {
+        self.servers().any(|named| named == server)
+    }
+
+    /// The most specific workspace that holds `place`. Between unrelated ones, an exclusion wins.
+    fn of(&self, place: &Place) -> Option<&Workspace> {
+        let project = place.project.as_deref().unwrap_or(NO_PROJECT);
+        let mut claims: Vec<(&Path, &Workspace)> = Vec::new();
+        let mut by_name = Vec::new();
+        for workspace in &self.workspace {
+            let holding = |folder: &&PathBuf| place.paths().any(|path| path.starts_with(folder));
+            claims.extend(workspace.directories.iter().filter(holding).map(|folder| (&**folder, workspace)));
+            let names = workspace.projects.iter().filter(|name| covers(name, project));
+            by_name.extend(names.map(|name| (Path::new(name), workspace)));
+        }
+        let mut winners = innermost(&by_name).chain(innermost(&claims)).peekable();
+        let first = winners.peek().copied();
+        winners.find(|workspace| workspace.exclude).or(first)
+    }
+}
+
+/// The claims that have no other claim beneath them.
+fn innermost<'a>(claims: &[(&Path, &'a Workspace)]) -> impl Iterator<Item = &'a Workspace> {
+    let is_outer = |outer: &Path| claims.iter().any(|(inner, _)| *inner != outer && inner.starts_with(outer));
+    claims.iter().filter(move |(path, _)| !is_outer(path)).map(|(_, workspace)| *workspace)
+}
+
+impl Workspace {
+    fn prepare(&mut self, home: &Path) -> anyhow::Result<()> {
+        ensure!(
+            !self.directories.is_empty() || !self.projects.is_empty(),
+            "it has neither `directories` nor `projects`"
+        );
+        ensure!(
+            !self.exclude || (self.server.is_none() && self.since.is_none()),
+            "`exclude` cannot go with `server` or `since`"
+        );
+        for typed in std::mem::take(&mut self.directories) {
+            let directory = typed.strip_prefix("~").map_or(typed.clone(), |rest| home.join(rest));
+            ensure!(directory.is_absolute(), "`{}` must be a full path or start with ~/", typed.display());
+            ensure!(
+                directory.exists() || !typed.to_string_lossy().contains('*'),
+                "`{}` is a pattern: name the folder itself, which covers everything under it",
+                typed.display()
+            );
+            self.directories.extend([resolve(&directory), directory]);
+        }
+        self.directories.dedup();
+        for project in &mut self.projects {
+            *project = remote_name(project).as_deref().unwrap_or(project).trim().to_lowercase();
+        }
+        Ok(())
+    }
+}
+
+/// Whether `project` is `prefix` or lies under it, by whole segments and in any case.
+fn covers(prefix: &str, project: &str) -> bool {
+    let mut segments = project.split('/');
+    let mut wanted = prefix.trim_end_matches('/').split('/');
+    wanted.all(|one| segments.next().is_some_and(|other| one.to_lowercase() == other.to_lowercase()))
+}
+
+/// What one server may be sent.
+#[derive(Debug, Serialize)]
+pub struct Rules<'a> {
+    pub workspaces: &'a Workspaces,
+    /// `None` previews what any server could be sent.
+    pub server: Option<&'a Url>,
+    /// The organisation's projects, where it has listed them.
+    pub remotes: &'a [String],
+}
+
+impl Rules<'_> {
+    /// The time from which usage in `place` goes to this server, or `None` if none does.
+    pub fn admit(&self, place: &Place) -> Option<Timestamp> {
+        let workspace = self.workspaces.of(place).filter(|_| !place.imported);
+        let since = workspace.and_then(|workspace| workspace.since).or(self.workspaces.since);
+        let ours = match (self.server, workspace.and_then(|workspace| workspace.server.as_ref())) {
+            (Some(server), Some(named)) => server == named,
+            (Some(server), None) => !self.workspaces.names(server),
+            (None, _) => true,
+        };
+        let listed = |project: &String| self.remotes.iter().any(|remote| covers(remote, project));
+        let wanted = self.remotes.is_empty() || place.project.as_ref().is_some_and(listed);
+        let excluded = workspace.is_some_and(|workspace| workspace.exclude);
+        (place.imported || (ours && wanted && !excluded)).then(|| since.unwrap_or(Timestamp::MIN))
+    }
+}
