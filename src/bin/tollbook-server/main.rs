@@ -1,5 +1,6 @@
 //! The server's command line.
 
+mod local;
 mod maintain;
 mod postgres;
 mod serve;

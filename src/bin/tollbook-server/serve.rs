@@ -38,8 +38,12 @@ impl Serve {
             .with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
         let address = listener.local_addr()?;
         tracing::info!(%address, "listening");
+        let serving = tokio::spawn(http::serve(app.clone(), listener, stop));
+        if app.settings.demo {
+            crate::local::show_demo(&app, &format!("http://{address}").parse()?).await?;
+        }
         tokio::select! {
-            served = tokio::spawn(http::serve(app.clone(), listener, stop)) => served?,
+            served = serving => served?,
             () = keep_running(postgres.cluster.as_ref()) => {}
         }
         tracing::info!("stopped");

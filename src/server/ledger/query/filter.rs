@@ -110,7 +110,7 @@ impl Filter {
     }
 }
 
-fn instant(name: &str, text: &str, zone: &TimeZone) -> Result<Timestamp> {
+pub fn instant(name: &str, text: &str, zone: &TimeZone) -> Result<Timestamp> {
     // An unescaped `+` in an address arrives as a space.
     let exact = text.parse().or_else(|_| text.replace(' ', "+").parse()).ok();
     let midnight =

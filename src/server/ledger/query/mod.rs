@@ -12,8 +12,8 @@ mod usage;
 
 pub use components::{ComponentQuery, components};
 pub use entries::stream_entries;
-pub use filter::Filter;
+pub use filter::{Filter, instant};
 pub use plan::{Period, bucket_start, next_bucket};
 pub use sessions::{SessionOwner, SessionQuery, session, sessions};
-pub use slice::Slice;
+pub use slice::{Slice, Sql, Stored, TEAM, expression};
 pub use usage::{Grouping, all_usage, stream_usage, totals, usage};
