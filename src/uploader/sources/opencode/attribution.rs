@@ -4,9 +4,8 @@ use anyhow::Context;
 use jiff::Timestamp;
 
 use super::changes::Position;
-use super::conversation::{self, Entry, Prompt, Reply, Said, Step, ToolCall, WHOLE};
+use super::conversation::{self, Entry, Prompt, Reply, Said, Step, ToolCall};
 use super::database::{Database, SessionRow};
-use super::reverted;
 use super::settings::{InForce, Settings, is_tool_character};
 use super::usage::{Model, version_includes_reasoning};
 use crate::protocol::limits::{CALLS_PER_REQUEST, fit_name};
@@ -30,7 +29,7 @@ pub fn read_session(
     position: &mut Position,
 ) -> anyhow::Result<Option<SessionReading>> {
     let session = database.session(id)?;
-    let entries = conversation::read(database, &session, since..=i64::MAX)?;
+    let entries = conversation::since(database, &session, since)?;
     if entries.is_empty() {
         return Ok(None);
     }
@@ -129,33 +128,24 @@ impl Walker<'_> {
         Ok(None)
     }
 
-    /// The command and skill of the parent's request that was under way at `time`.
+    /// The command and skill of the parent's request that was under way at `time`, or else when this
+    /// session began: a sub-agent in the background can outlast its caller.
     fn inherit(&self, parent: &str, time: i64) -> anyhow::Result<(Option<String>, Option<String>)> {
         if self.depth == DEEPEST_SUBAGENT {
             return Ok((None, None));
         }
         let parent = self.database.session(parent)?;
-        let read = |span| match conversation::read(self.database, &parent, span) {
+        let at = |time| conversation::up_to(self.database, &parent, time).transpose();
+        let entries = match at(time).or_else(|| at(self.session.created?)).transpose() {
             // A malformed parent is reported as itself, and costs its sub-agents only their labels.
-            Err(error) if !super::is_passing(&error) => Ok(Vec::new()),
-            entries => entries,
+            Err(error) if !super::is_passing(&error) => Vec::new(),
+            entries => entries?.unwrap_or_default(),
         };
-        let caller = |entries: &[Entry]| {
-            entries.iter().rposition(|entry| entry.reply().is_some() && entry.created <= time)
-        };
-        let mut entries = read(time..=time)?;
-        let ended = caller(&entries).map_or(Some(i64::MIN), |index| entries[index].reply()?.completed);
-        if ended.is_none_or(|ended| ended < time) && reverted::any(self.database, &parent.id)? {
-            entries = read(WHOLE)?;
-        }
-
         let walker = Walker { session: &parent, depth: self.depth + 1, ..*self };
         let mut turn = Turn::default();
-        if let Some(caller) = caller(&entries) {
-            for (index, entry) in entries[..=caller].iter().enumerate() {
-                if let Some(reply) = walker.enter(&mut turn, entry)?.filter(|_| index < caller) {
-                    reply.steps.iter().for_each(|step| load_skills(&mut turn, step));
-                }
+        for (number, entry) in (1..).zip(&entries) {
+            if let Some(earlier) = walker.enter(&mut turn, entry)?.filter(|_| number < entries.len()) {
+                earlier.steps.iter().for_each(|step| load_skills(&mut turn, step));
             }
         }
         Ok((turn.command, turn.skill))

@@ -99,6 +99,10 @@ impl Position {
         // A migration or a vacuum may have rewritten any row.
         if self.schema_version != schema_version || !self.collect(database, &mut changed)? {
             self.unfinished.clear();
+            // A revert can leave a session with events alone.
+            for table in &database.session_tables {
+                changed.add_rows(database, &format!("SELECT id, NULL FROM {table}"), [])?;
+            }
             for table in database.message_tables() {
                 changed.add_rows(database, &format!("SELECT DISTINCT session_id, NULL FROM {table}"), [])?;
             }

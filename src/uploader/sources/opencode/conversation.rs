@@ -10,8 +10,6 @@ use super::database::{Database, SessionRow, Table};
 use super::usage::{Model, Usage};
 use super::{messages, reverted, session_messages};
 
-pub const WHOLE: RangeInclusive<i64> = i64::MIN..=i64::MAX;
-
 pub struct Entry {
     pub id: String,
     /// Unix milliseconds. A copy keeps its original's.
@@ -149,36 +147,53 @@ impl Turns {
     }
 }
 
-/// The turns that overlap `span`, up to its end, oldest first. It may return more.
-pub fn read(
+/// The turns that have a message created at `since` or later, oldest first. It may return more.
+pub fn since(database: &Database, session: &SessionRow, since: i64) -> anyhow::Result<Vec<Entry>> {
+    if since > i64::MIN {
+        let [first, second] = stored(database, session, since..=i64::MAX)?;
+        // With both generations, twins could lie on either side of `since`.
+        if first.is_empty() != second.is_empty() {
+            let entries = if first.is_empty() { second } else { first };
+            if !reverted::may_reach(database, &session.id, entries[0].created)? {
+                return Ok(entries);
+            }
+        }
+    }
+    whole(database, session)
+}
+
+/// The turn whose reply was under way at `time`, up to that reply. It may start earlier.
+pub fn up_to(database: &Database, session: &SessionRow, time: i64) -> anyhow::Result<Option<Vec<Entry>>> {
+    let cut = |mut entries: Vec<Entry>| {
+        let last = entries.iter().rposition(|entry| entry.reply().is_some() && entry.created <= time)?;
+        entries.truncate(last + 1);
+        entries[last].reply()?.completed.is_none_or(|completed| completed >= time).then_some(entries)
+    };
+    let found = stored(database, session, time..=time)?.into_iter().find_map(cut);
+    // A reply that a crash left unfinished only seems to be under way, and the true one may be reverted.
+    let last = found.as_ref().and_then(|entries| entries.last());
+    let is_sure = last.and_then(Entry::reply).is_some_and(|reply| reply.completed.is_some());
+    if !is_sure && reverted::may_reach(database, &session.id, last.map_or(i64::MIN, |last| last.created))? {
+        return whole(database, session).map(cut);
+    }
+    Ok(found)
+}
+
+/// Of each generation, the turns that overlap `span`, without what was reverted.
+fn stored(
     database: &Database,
     session: &SessionRow,
     span: RangeInclusive<i64>,
-) -> anyhow::Result<Vec<Entry>> {
+) -> anyhow::Result<[Vec<Entry>; 2]> {
     let turns = || Turns { since: *span.start(), entries: Vec::new(), has_reply: false };
     let (mut first, mut second) = (turns(), turns());
     messages::read(database, &session.id, *span.end(), &mut first)?;
     session_messages::read(database, session, *span.end(), &mut second)?;
-    let (mut first, mut second) = (first.entries, second.entries);
-    first.reverse();
-    second.reverse();
+    Ok([first, second].map(|turns| turns.entries.into_iter().rev().collect()))
+}
 
-    if span != WHOLE {
-        // Twins can lie on either side of the span's edge, and a reverted reply between two prompts.
-        let entries = if second.is_empty() {
-            first
-        } else if first.is_empty() {
-            second
-        } else {
-            Vec::new()
-        };
-        let has_gap = entries.windows(2).any(|pair| pair.iter().all(|entry| entry.reply().is_none()));
-        if entries.is_empty() || has_gap && reverted::any(database, &session.id)? {
-            return read(database, session, WHOLE);
-        }
-        return Ok(entries);
-    }
-
+fn whole(database: &Database, session: &SessionRow) -> anyhow::Result<Vec<Entry>> {
+    let [mut first, mut second] = stored(database, session, i64::MIN..=i64::MAX)?;
     reverted::add_messages(database, &session.id, &mut first)?;
     reverted::add_steps(database, &session.id, &mut second)?;
     if !first.is_empty() && !second.is_empty() {

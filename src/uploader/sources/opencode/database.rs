@@ -49,6 +49,7 @@ pub struct Database {
     pub links_forks_to_old_tables: bool,
     /// OpenCode 2's table first, since an upgrade leaves the old one behind.
     session_queries: Vec<String>,
+    pub session_tables: Vec<&'static str>,
 }
 
 #[derive(Default)]
@@ -96,11 +97,13 @@ impl Database {
         let has_messages = tables.contains(&Table::Message) || tables.contains(&Table::SessionMessage);
         ensure!(has_messages || is_new, "it has no table `message` or `session_message`: {ADVICE}");
 
-        let (mut session_queries, mut links_forks_to_old_tables) = (Vec::new(), false);
+        let (mut session_tables, mut session_queries) = (Vec::new(), Vec::new());
+        let mut links_forks_to_old_tables = false;
         for table in ["session_v2", "session"] {
             let columns = columns_of(table)?;
             let has = |name: &str| columns.iter().any(|column| column == name);
             if has("id") {
+                session_tables.push(table);
                 let selected = SESSION_COLUMNS.map(|column| if has(column) { column } else { "NULL" });
                 session_queries.push(format!("SELECT {} FROM {table} WHERE id = ?1", selected.join(", ")));
                 links_forks_to_old_tables |=
@@ -108,7 +111,7 @@ impl Database {
             }
         }
         connection.set_prepared_statement_cache_capacity(32);
-        Ok(Self { connection, tables, links_forks_to_old_tables, session_queries })
+        Ok(Self { connection, tables, links_forks_to_old_tables, session_queries, session_tables })
     }
 
     pub fn has(&self, table: Table) -> bool {

@@ -1,7 +1,8 @@
 //! The first generation of tables: `message` and `part`.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::conversation::{Entry, Prompt, Reply, Said, Step, Times, ToolCall, ToolState, Turns};
 use super::database::{Database, Table, created_until};
@@ -22,6 +23,8 @@ pub struct Message {
     mode: Option<String>,
     tokens: Option<Usage>,
     cost: Option<f64>,
+    finish: Option<IgnoredAny>,
+    error: Option<IgnoredAny>,
     /// True on a compaction's reply. A prompt keeps its diffs here.
     #[serde(default, deserialize_with = "is_true")]
     summary: bool,
@@ -103,6 +106,11 @@ pub fn read(database: &Database, session: &str, until: i64, turns: &mut Turns) -
                 parts.push((Some(row.get(0)?), part));
             }
         }
+        let has_tokens = message.tokens.is_some() || parts.iter().any(|(_, part)| part.tokens.is_some());
+        ensure!(
+            has_tokens || message.finish.is_none() || message.error.is_some(),
+            "message {id} has no `tokens`"
+        );
         let created = message.time.created.map_or_else(|| row.get(3).unwrap_or_default(), |time| time as i64);
         if let Some(said) = message.with_parts(Some(row.get(0)?), parts.drain(..))
             && !turns.take(Entry { id, created, said })

@@ -13,7 +13,7 @@ mod settings;
 mod tests;
 mod usage;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
@@ -46,9 +46,10 @@ struct Cursor {
 
 impl Source for Opencode {
     fn roots(&self, environment: &Environment) -> Vec<Root> {
-        let chosen = chosen_database(environment).and_then(|path| path.parent().map(PathBuf::from));
-        let mut folders: Vec<_> = [data_folder(environment)].into_iter().chain(chosen).collect();
-        folders.dedup();
+        let databases =
+            databases(environment).unwrap_or_default().into_iter().chain(chosen_database(environment));
+        let folders = databases.filter_map(|path| path.parent().map(PathBuf::from));
+        let folders: BTreeSet<_> = folders.chain([data_folder(environment)]).collect();
         folders.into_iter().map(|folder| Root { folder, recursive: false }).collect()
     }
 
@@ -63,7 +64,7 @@ impl Source for Opencode {
         memory: &dyn Memory,
         sink: &mut dyn Sink,
     ) -> anyhow::Result<()> {
-        let mut cursors = std::collections::BTreeMap::new();
+        let mut cursors = BTreeMap::new();
         memory.scan(KEY_PREFIX, &mut |key, value| {
             cursors.insert(key.to_owned(), postcard::from_bytes::<Cursor>(value).unwrap_or_default());
         })?;

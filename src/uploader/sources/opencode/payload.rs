@@ -1,7 +1,6 @@
 //! Parses a row's JSON from its first bytes where they suffice. Tool output, diffs and attachments are
 //! most of a database, and come after the fields that matter here.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use rusqlite::{MAIN_DB, Row};
@@ -86,7 +85,7 @@ impl<'de> Deserialize<'de> for Text {
             }
 
             fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Text, E> {
-                Ok(Text(Cow::into_owned(String::from_utf8_lossy(bytes))))
+                Ok(Text(String::from_utf8_lossy(bytes).into_owned()))
             }
         }
 

@@ -1,6 +1,6 @@
 //! Requests that a revert deleted. They were billed, and survive only in the `event` table.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Context;
 use serde::Deserialize;
@@ -47,9 +47,20 @@ struct StepEvent {
     cost: Option<f64>,
 }
 
-pub fn any(database: &Database, session: &str) -> rusqlite::Result<bool> {
-    let query = format!("SELECT 1 FROM event WHERE aggregate_id = ?1 AND type IN ({EVENT_TYPES})");
-    Ok(database.has(Table::Event) && database.connection.prepare_cached(&query)?.exists([session])?)
+/// Whether a reverted message may have been created at `time` or later. None is newer than the first
+/// message that was written after the last revert.
+pub fn may_reach(database: &Database, session: &str, time: i64) -> rusqlite::Result<bool> {
+    let query = format!(
+        "SELECT 1
+         FROM (SELECT max(+seq) AS revert FROM event WHERE aggregate_id = ?1 AND type IN ({EVENT_TYPES}))
+         WHERE revert NOT NULL AND ?2 <= coalesce(
+             (SELECT CASE WHEN json_valid(data) THEN coalesce(data ->> '$.info.time.created', data ->> 'timestamp') END
+              FROM event
+              WHERE aggregate_id = ?1 AND seq > revert AND +type IN ('message.updated.1', 'session.next.prompted.1')
+              ORDER BY seq LIMIT 1),
+             ?2)"
+    );
+    Ok(database.has(Table::Event) && database.connection.prepare_cached(&query)?.exists((session, time))?)
 }
 
 /// Adds what was deleted from `message` to the whole of what is left there.
@@ -63,7 +74,6 @@ pub fn add_messages(database: &Database, session: &str, entries: &mut Vec<Entry>
     }
     find_last_writes(database, session, &mut removed)?;
 
-    let mut recovered = Vec::new();
     for (id, writes) in removed {
         let load = |rowid| {
             payload::parse_whole::<Updated<Message, Part>>(database, Table::Event, rowid)
@@ -75,22 +85,9 @@ pub fn add_messages(database: &Database, session: &str, entries: &mut Vec<Entry>
         let parts = writes.parts.into_values().map(load).collect::<anyhow::Result<Vec<_>>>()?;
         let created = message.time.created.unwrap_or_default() as i64;
         let said = message.with_parts(None, parts.into_iter().filter_map(|event| Some((None, event.part?))));
-        recovered.extend(said.map(|said| Entry { id, created, said }));
+        entries.extend(said.map(|said| Entry { id, created, said }));
     }
-    recovered.sort_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
-
-    // A prompt that was taken back before any reply is not one that the next reply answers.
-    let is_recovered: BTreeSet<_> = recovered.iter().map(|entry| entry.id.clone()).collect();
-    entries.append(&mut recovered);
-    entries.sort_by_key(|entry| entry.created);
-    let mut answered = false;
-    entries.reverse();
-    entries.retain(|entry| {
-        let recovered = is_recovered.contains(&entry.id);
-        answered = entry.reply().map_or(answered, |_| recovered);
-        answered || !recovered
-    });
-    entries.reverse();
+    entries.sort_by(|one, other| (one.created, &one.id).cmp(&(other.created, &other.id)));
     Ok(())
 }
 

@@ -1,7 +1,8 @@
 //! The second generation of tables: `session_message`, where a reply is one row with all its content.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::conversation::{Entry, Prompt, Reply, Said, Step, Times, ToolCall, ToolState, Turns};
 use super::database::{Database, SessionRow, Table, created_until};
@@ -24,7 +25,9 @@ struct SessionMessage {
     /// Of a compaction.
     status: Option<String>,
     /// Present while a failed attempt waits to be made again.
-    retry: Option<serde::de::IgnoredAny>,
+    retry: Option<IgnoredAny>,
+    finish: Option<IgnoredAny>,
+    error: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +54,8 @@ pub fn read(database: &Database, session: &SessionRow, until: i64, turns: &mut T
         let id: String = row.get(2)?;
         let message: SessionMessage =
             parse_column(row, 1).with_context(|| format!("message {id} is malformed"))?;
+        let has_succeeded = message.finish.is_some() && message.error.is_none() && message.retry.is_none();
+        ensure!(message.tokens.is_some() || !has_succeeded, "message {id} has no `tokens`");
         let created = message.time.created.map_or_else(|| row.get(3).unwrap_or_default(), |time| time as i64);
         if session.created.is_some_and(|forked| created < forked)
             && is_in_old_tables(database, &session.id, created)?
