@@ -29,8 +29,8 @@ pub struct Price {
 }
 
 pub struct PriceBook {
-    pub(super) catalogue: Arc<Catalogue>,
-    pub(super) terms: Terms,
+    pub(in crate::server) catalogue: Arc<Catalogue>,
+    pub(in crate::server) terms: Terms,
     /// Keyed by hash, so that a look-up allocates nothing.
     tariffs: RwLock<HashMap<u64, Remembered>>,
 }
@@ -86,6 +86,21 @@ impl PriceBook {
         self.tariff(provider, model, resolved_model).name.clone()
     }
 
+    /// Whether a term for `model` through `provider` would apply to `tariff`.
+    pub(in crate::server) fn concerns(
+        &self,
+        tariff: &Tariff,
+        model: Option<&str>,
+        provider: Option<&str>,
+    ) -> bool {
+        tariff.identity.specificity(&self.catalogue, model, provider).is_some()
+    }
+
+    /// The provider that makes a model, or the model behind an alias.
+    pub(in crate::server) fn maker(&self, model: &str) -> Option<String> {
+        self.catalogue.maker(&self.model_name("", model, None))
+    }
+
     pub fn is_closed(&self, at: Timestamp) -> bool {
         self.terms.closed_months.iter().any(|month| month.contains(&at))
     }
@@ -102,7 +117,12 @@ impl PriceBook {
         tariff.quote(request.service_tier, request.at, &Quantity::from(request), estimate)
     }
 
-    pub(super) fn tariff(&self, provider: &str, model: &str, resolved_model: Option<&str>) -> Arc<Tariff> {
+    pub(in crate::server) fn tariff(
+        &self,
+        provider: &str,
+        model: &str,
+        resolved_model: Option<&str>,
+    ) -> Arc<Tariff> {
         let key = (provider, model, resolved_model);
         let tariffs = self.tariffs.read().unwrap_or_else(PoisonError::into_inner);
         let hash = tariffs.hasher().hash_one(key);

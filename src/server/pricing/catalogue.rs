@@ -43,12 +43,17 @@ impl Catalogue {
         Some(self.calculator.find_provider(Some(recorded), None).ok()??.id())
     }
 
+    /// The provider that makes a model.
+    pub(super) fn maker(&self, model: &str) -> Option<String> {
+        Some(self.sure_match(None, &ModelId::parse("", model).name)?.provider.clone())
+    }
+
     /// The model's one name, if it is a model that we or the catalogue know.
     pub(super) fn name(&self, id: &ModelId) -> Option<String> {
         let (snapshot, undated) = (self.sure_match(None, &id.snapshot), self.sure_match(None, &id.name));
         match (snapshot, undated) {
             // Listed apart from the undated model, as `gpt-4o-2024-05-13` is.
-            (Some(snapshot), Some(undated)) if snapshot.id != undated.id => Some(snapshot.id.clone()),
+            (Some(snapshot), Some(undated)) if snapshot.id != undated.id => Some(id.dated_name()),
             (None, None) if !id.has_known_family() && !id.has_open_weights() => None,
             _ => Some(id.name.clone()),
         }

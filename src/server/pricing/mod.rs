@@ -1,6 +1,9 @@
 //! What a request costs: the catalogue's list prices, and the organisation's own terms on top.
+//!
+//! This is the arithmetic. `finance` is where admins change what goes into it.
 
 mod book;
+mod cache;
 mod catalogue;
 mod listing;
 mod model_id;
@@ -8,27 +11,11 @@ mod rates;
 mod tariff;
 pub mod terms;
 
-use std::sync::Arc;
-
 pub use book::{Price, PriceBook};
+pub use cache::Prices;
 pub use catalogue::Catalogue;
-
-/// A server's copy of the price book.
-#[derive(Default)]
-pub struct Prices {
-    book: Arc<PriceBook>,
-}
-
-impl Prices {
-    /// The book at `version`, which is `organisation.price_version`.
-    pub async fn book(
-        &self,
-        _connection: &mut sqlx::PgConnection,
-        _version: i64,
-    ) -> Result<Arc<PriceBook>, sqlx::Error> {
-        Ok(self.book.clone())
-    }
-}
+pub(super) use rates::Quantity;
+pub(super) use tariff::Tariff;
 
 #[cfg(test)]
 mod tests;

@@ -37,6 +37,11 @@ impl ModelId {
         Self { region: region.into(), snapshot: snapshot.into(), name, full }
     }
 
+    /// Its name, followed by its date if it has one.
+    pub fn dated_name(&self) -> String {
+        format!("{}{}", self.name, &self.snapshot[without_date(&self.snapshot).len()..])
+    }
+
     pub fn has_prefix(&self) -> bool {
         self.full.contains('/') || !self.region.is_empty()
     }

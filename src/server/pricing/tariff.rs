@@ -18,6 +18,7 @@ use crate::protocol::{Money, ServiceTier};
 pub struct Tariff {
     /// Our name for the model.
     pub name: String,
+    pub identity: Identity,
     pub alias_id: Option<i32>,
     pub listing: Option<Arc<Listing>>,
     /// The id is the listed model's with `-fast` after it.
@@ -31,8 +32,51 @@ pub struct Dated<T> {
     pub id: i32,
     pub during: Range<Timestamp>,
     pub term: T,
-    /// How closely it names the model, then whether it names the provider.
-    specificity: (u8, bool),
+    specificity: Specificity,
+}
+
+/// How closely a term names the model, then whether it names the provider.
+pub type Specificity = (Closeness, bool);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Closeness {
+    AnyModel,
+    SameModel,
+    SameId,
+}
+
+/// What a term can call a recorded model.
+pub struct Identity {
+    provider: String,
+    recorded: String,
+    /// The real id behind `recorded`.
+    full: String,
+    name: String,
+}
+
+impl Identity {
+    /// `None` if a term for `model` through `provider` is not about this one.
+    pub fn specificity(
+        &self,
+        catalogue: &Catalogue,
+        model: Option<&str>,
+        provider: Option<&str>,
+    ) -> Option<Specificity> {
+        allows(provider, &self.provider).then_some(())?;
+        let closeness = model.map_or(Some(Closeness::AnyModel), |model| self.closeness(catalogue, model))?;
+        Some((closeness, provider.is_some()))
+    }
+
+    /// A term that spells out a gateway or a region is for that id alone.
+    fn closeness(&self, catalogue: &Catalogue, model: &str) -> Option<Closeness> {
+        let id = ModelId::parse("", model);
+        // The catalogue is slow to ask, and a model's name always starts with its id's.
+        let may_be_same = !id.has_prefix() && self.name.starts_with(&id.name);
+        if may_be_same && catalogue.name(&id).as_deref().unwrap_or(&id.full) == self.name {
+            return Some(Closeness::SameModel);
+        }
+        (model.eq_ignore_ascii_case(&self.recorded) || id.full == self.full).then_some(Closeness::SameId)
+    }
 }
 
 pub struct Contract {
@@ -58,11 +102,11 @@ impl Tariff {
         model: &str,
         resolved: Option<&str>,
     ) -> Self {
-        let aliases = terms.aliases.iter().filter(|(_, alias)| {
+        let aliases = terms.aliases.iter().filter(|alias| {
             alias.recorded_model.eq_ignore_ascii_case(model) && allows(alias.provider.as_deref(), provider)
         });
-        let alias = aliases.max_by_key(|(_, alias)| alias.provider.is_some());
-        let real = alias.map(|(_, alias)| alias.model.as_str()).or(resolved).unwrap_or(model);
+        let alias = aliases.max_by_key(|alias| alias.provider.is_some());
+        let real = alias.map(|alias| alias.model.as_str()).or(resolved).unwrap_or(model);
         let route = alias.and(real.split_once('/')).filter(|(route, _)| catalogue.provider(route).is_some());
         let (seller, sold) = route.unwrap_or((provider, real));
         let id = ModelId::parse(seller, sold);
@@ -73,24 +117,11 @@ impl Tariff {
             in_fast_mode.and_then(|base| catalogue.find(seller, &ModelId::parse(seller, base)));
 
         let known_name = catalogue.name(&id);
-        let name = known_name.as_deref().unwrap_or(&id.name);
-        // A term that spells out a gateway or a region is for that id alone.
-        let closeness = |named: &str| {
-            let named_id = ModelId::parse("", named);
-            let is_recorded = named.eq_ignore_ascii_case(model) || named_id.full == id.full;
-            let is_same_model = !named_id.has_prefix()
-                && catalogue.name(&named_id).as_deref().unwrap_or(&named_id.full) == name;
-            match (is_same_model, is_recorded) {
-                (true, _) => Some(1),
-                (false, true) => Some(2),
-                (false, false) => None,
-            }
-        };
-        let specificity = |named_model: Option<&str>, named_provider: Option<&str>| {
-            allows(named_provider, provider).then_some(())?;
-            Some((named_model.map_or(Some(0), closeness)?, named_provider.is_some()))
-        };
-        let contracts = in_precedence(terms.prices.iter().filter_map(|(id, price)| {
+        let name = known_name.clone().unwrap_or_else(|| id.name.clone());
+        let identity = Identity { provider: provider.into(), recorded: model.into(), full: id.full, name };
+        let specificity =
+            |model: Option<&str>, provider: Option<&str>| identity.specificity(catalogue, model, provider);
+        let contracts = in_precedence(terms.prices.iter().filter_map(|price| {
             let specificity = specificity(Some(&price.model), price.provider.as_deref())?;
             let card = RateCard {
                 usd_per_mtok: price.usd_per_mtok,
@@ -100,18 +131,25 @@ impl Tariff {
             };
             let states_search_fee = price.usd_per_web_search.is_some();
             let term = Contract { tier: price.service_tier, card, states_search_fee };
-            Some(Dated { id: *id, during: days(price.since, price.until, &terms.zone), term, specificity })
+            Some(Dated {
+                id: price.id,
+                during: days(price.since, price.until, &terms.zone),
+                term,
+                specificity,
+            })
         }));
-        let discounts = in_precedence(terms.discounts.iter().filter_map(|(id, discount)| {
+        let discounts = in_precedence(terms.discounts.iter().filter_map(|discount| {
             let specificity = specificity(discount.model.as_deref(), discount.provider.as_deref())?;
             let during = days(discount.since, discount.until, &terms.zone);
-            Some(Dated { id: *id, during, term: discount.percent, specificity })
+            Some(Dated { id: discount.id, during, term: discount.percent, specificity })
         }));
 
-        let is_known = known_name.is_some() || contracts.iter().any(|contract| contract.specificity.0 == 1);
+        let is_known = known_name.is_some()
+            || contracts.iter().any(|contract| contract.specificity.0 == Closeness::SameModel);
         Self {
-            name: if is_known { name } else { real }.into(),
-            alias_id: alias.map(|(id, _)| *id),
+            name: if is_known { &identity.name } else { real }.into(),
+            identity,
+            alias_id: alias.map(|alias| alias.id),
             fast_mode: fast_listing.is_some(),
             listing: listing.or(fast_listing),
             contracts,

@@ -16,6 +16,9 @@ use crate::protocol::{Harness, Money, ServiceTier};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ContractPrice {
+    #[serde(default)]
+    #[schema(read_only)]
+    pub id: i32,
     /// A `model` or a `recorded_model`.
     #[schema(example = "claude-sonnet-4-5")]
     pub model: String,
@@ -39,6 +42,9 @@ pub struct ContractPrice {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Discount {
+    #[serde(default)]
+    #[schema(read_only)]
+    pub id: i32,
     /// As in `/v1/usage`. Absent: through any provider.
     #[schema(example = "anthropic")]
     pub provider: Option<String>,
@@ -57,6 +63,9 @@ pub struct Discount {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Alias {
+    #[serde(default)]
+    #[schema(read_only)]
+    pub id: i32,
     #[schema(example = "team-default")]
     pub recorded_model: String,
     /// As in `/v1/usage`. Absent: through any provider.
@@ -82,13 +91,13 @@ impl Cover {
     }
 }
 
-/// Everything that a price book holds besides the catalogue. Each term comes with its id.
+/// Everything that a price book holds besides the catalogue.
 #[derive(Clone, Debug)]
 pub struct Terms {
     pub zone: TimeZone,
-    pub prices: Vec<(i32, ContractPrice)>,
-    pub discounts: Vec<(i32, Discount)>,
-    pub aliases: Vec<(i32, Alias)>,
+    pub prices: Vec<ContractPrice>,
+    pub discounts: Vec<Discount>,
+    pub aliases: Vec<Alias>,
     /// By user.
     pub seats: foldhash::HashMap<i32, Vec<Cover>>,
     pub closed_months: Vec<Range<Timestamp>>,

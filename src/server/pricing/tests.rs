@@ -46,8 +46,8 @@ fn cost(book: &PriceBook, request: &Request) -> String {
     if price.source == PriceSource::Unpriced { "unpriced".into() } else { price.cost.to_string() }
 }
 
-fn numbered<T: DeserializeOwned>(terms: Value) -> Vec<(i32, T)> {
-    (1..).zip(serde_json::from_value::<Vec<T>>(terms).unwrap()).collect()
+fn parsed<T: DeserializeOwned>(terms: Value) -> Vec<T> {
+    serde_json::from_value(terms).unwrap()
 }
 
 fn flat(rate: &str) -> Value {
@@ -140,7 +140,7 @@ fn a_request_has_the_price_of_its_own_time() {
 fn a_request_is_rounded_once() {
     let request = using("tiny", json!({"uncached_input": 1, "output": 1}));
     assert_eq!(cost(&small_book(Terms::default()), &request), "0.000000001");
-    let discounts = numbered(json!([{"percent": "25", "since": "2026-01-01"}]));
+    let discounts = parsed(json!([{"percent": "25", "since": "2026-01-01"}]));
     assert_eq!(cost(&small_book(Terms { discounts, ..Terms::default() }), &request), "0");
 }
 
@@ -233,7 +233,7 @@ fn the_harnesss_figure_is_used_last_and_only_if_plausible() {
 
 #[test]
 fn an_admins_alias_comes_before_the_laptops() {
-    let aliases = numbered(json!([
+    let aliases = parsed(json!([
         {"recorded_model": "best", "model": "tiny"},
         {"recorded_model": "best", "provider": "gateway", "model": "acme/big"},
     ]));
@@ -247,7 +247,7 @@ fn an_admins_alias_comes_before_the_laptops() {
 
 #[test]
 fn the_most_specific_contract_price_in_force_wins_and_leaves_the_list_cost() {
-    let prices = numbered(json!([
+    let prices = parsed(json!([
         {"model": "m", "since": "2026-01-01", "usd_per_mtok": flat("1")},
         {"model": "m", "since": "2026-07-01", "until": "2026-08-01", "usd_per_mtok": flat("2")},
         {"model": "m", "provider": "Gateway", "since": "2026-01-01", "usd_per_mtok": flat("4")},
@@ -271,12 +271,12 @@ fn the_most_specific_contract_price_in_force_wins_and_leaves_the_list_cost() {
 
 #[test]
 fn one_discount_applies_and_not_to_a_contract_price() {
-    let discounts = numbered(json!([
+    let discounts = parsed(json!([
         {"percent": "10", "since": "2026-01-01"},
         {"percent": "20", "provider": "acme", "since": "2026-01-01"},
         {"percent": "12.5", "model": "big", "since": "2025-01-01"},
     ]));
-    let prices = numbered(json!([{"model": "dated", "since": "2026-01-01", "usd_per_mtok": flat("1")}]));
+    let prices = parsed(json!([{"model": "dated", "since": "2026-01-01", "usd_per_mtok": flat("1")}]));
     let book = small_book(Terms { discounts, prices, ..Terms::default() });
     let calls = [("gateway", "m"), ("acme", "m"), ("acme", "big"), ("acme", "dated"), ("acme", "new")];
     let costs = calls.map(|(provider, model)| cost(&book, &call(provider, model)));
@@ -326,7 +326,7 @@ fn a_closed_month_keeps_its_prices_and_marks_newcomers_late() {
 
 #[test]
 fn the_largest_counts_and_rates_do_not_overflow() {
-    let prices = numbered(json!([{"model": "m", "since": "2026-01-01", "usd_per_mtok": flat("9000000000")}]));
+    let prices = parsed(json!([{"model": "m", "since": "2026-01-01", "usd_per_mtok": flat("9000000000")}]));
     let book = small_book(Terms { prices, ..Terms::default() });
     let request = using("m", json!({"uncached_input": u64::MAX, "cache_read": u64::MAX, "output": u64::MAX}));
     assert_eq!(price(&book, &request).cost, Money::from_nanos(i64::MAX));
