@@ -89,6 +89,15 @@ impl Uploader {
         Ok(vec![Login { server, token: token.trim().into(), allow_http, origin: Origin::Variables }])
     }
 
+    /// The login for `server`, which need not be named where there is only one.
+    pub(super) fn login_for(&self, server: Option<&Url>) -> anyhow::Result<Login> {
+        let mut logins = self.logins()?;
+        logins.retain(|login| server.is_none_or(|server| login.server == *server));
+        let servers: Vec<_> = logins.iter().map(|login| login.server.as_str()).collect();
+        ensure!(logins.len() < 2, "choose a server with --server: {}", servers.join(" or "));
+        logins.pop().context(NOT_SIGNED_IN)
+    }
+
     /// Each server has its own store, so what was read for one can never reach another.
     pub(super) fn store_path(&self, login: &Login) -> PathBuf {
         let name = match login.origin {

@@ -5,14 +5,21 @@ pub mod cli;
 pub mod components;
 pub mod environment;
 mod folders;
+mod import;
 mod logins;
+mod preview;
 mod project;
 mod push;
 mod read;
+pub mod report;
 mod send;
+mod service;
+mod sign_in;
 pub mod sources;
+mod status;
 mod store;
 mod summary;
+mod watch;
 mod workspaces;
 
 use std::path::PathBuf;
@@ -25,6 +32,7 @@ use self::folders::Folders;
 use self::logins::{Login, Origin};
 pub use self::push::PushOptions;
 pub use self::summary::Summary;
+pub use self::watch::{Stopper, Watcher};
 
 /// One person's agents, and the servers that their usage goes to.
 pub struct Uploader {

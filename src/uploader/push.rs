@@ -1,6 +1,5 @@
 //! One push: for each server, read what changed, store it and send it.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::channel;
 use std::sync::{Mutex, MutexGuard};
@@ -10,7 +9,6 @@ use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use strum::IntoEnumIterator;
 
 use super::Uploader;
@@ -18,9 +16,9 @@ use super::api::Api;
 use super::logins::{self, Login, NOT_SIGNED_IN, Origin};
 use super::read::{Read, Reader};
 use super::send::{Failure, Sender};
-use super::sources::{Reading, source};
-use super::store::{Acquaintance, Intake, Store};
-use super::summary::{Summary, listed};
+use super::sources::source;
+use super::store::{Acquaintance, Store};
+use super::summary::{Summary, counted, listed};
 use super::workspaces::{Rules, Workspaces};
 use crate::protocol::Harness;
 use crate::protocol::account::IssuedToken;
@@ -95,41 +93,6 @@ impl Uploader {
         Ok(self.summarise(outcomes.into_iter().map(|(_, outcome)| outcome.summary)))
     }
 
-    /// Writes the batches that a push would send as JSON Lines, and changes nothing.
-    pub fn dry_run(&self, options: &PushOptions, output: &mut dyn Write) -> anyhow::Result<Summary> {
-        let (workspaces, logins) = self.settings()?;
-        if logins.is_empty() {
-            return Ok(self.summarise([self.rehearse(&workspaces, None, *options, output)?]));
-        }
-        let _lock = self.folders.state.exists().then(|| self.folders.lock()).transpose()?;
-        let rehearsals = logins.iter().map(|login| self.rehearse(&workspaces, Some(login), *options, output));
-        Ok(self.summarise(rehearsals.collect::<anyhow::Result<Vec<_>>>()?))
-    }
-
-    /// Stores usage from a file that the person named, and pushes to that one server.
-    pub(super) fn import(
-        &self,
-        login: &Login,
-        harness: Harness,
-        reading: Reading,
-    ) -> anyhow::Result<Summary> {
-        let _lock = self.folders.lock()?;
-        let (workspaces, _) = self.settings()?;
-        let options = PushOptions { full: false, show_progress: true };
-        let plan = Plan { options, harnesses: &[], contact: Contact::Always, retries: true };
-        let path = self.store_path(login);
-        // Pushing first rebuilds a damaged store and learns the server's rules.
-        let mut summary = self.push_to(login, &workspaces, Plan { contact: Contact::Never, ..plan })?.summary;
-        let rules = Rules { workspaces: &workspaces, server: Some(&login.server), remotes: &[] };
-        let mut intake = Intake::new(self.environment.home(), &rules);
-        intake.importing = true;
-        let stored =
-            Store::open(&path).and_then(|store| intake.store(&store, vec![(harness.into(), reading)]));
-        stored.with_context(|| store_trouble(&path))?;
-        summary.absorb(self.push_to(login, &workspaces, plan)?.summary);
-        Ok(summary)
-    }
-
     pub(super) fn settings(&self) -> anyhow::Result<(Workspaces, Vec<Login>)> {
         let workspaces = Workspaces::load(&self.folders.workspaces(), self.environment.home())?;
         let logins = self.logins()?;
@@ -159,7 +122,12 @@ impl Uploader {
         Ok(logins.into_iter().map(push).collect())
     }
 
-    fn push_to(&self, login: &Login, workspaces: &Workspaces, plan: Plan<'_>) -> anyhow::Result<Outcome> {
+    pub(super) fn push_to(
+        &self,
+        login: &Login,
+        workspaces: &Workspaces,
+        plan: Plan<'_>,
+    ) -> anyhow::Result<Outcome> {
         let path = self.store_path(login);
         let mut api = self.clients.api(login)?;
         api.retries = plan.retries;
@@ -190,7 +158,7 @@ impl Uploader {
         let store = Store::open(path)?;
         let mut outcome = Outcome::default();
         let mut known = store.acquaintance()?;
-        let is_stranger = known.as_ref().is_none_or(|known| known.token_digest != digest(&api.token));
+        let is_stranger = known.as_ref().is_none_or(|known| !known.is_about(&api.token));
         if plan.contact == Contact::Always || (plan.contact == Contact::WhenNeeded && is_stranger) {
             match self.greet(login, api, &mut outcome.summary) {
                 Ok(fresh) => store.set_acquaintance(known.insert(fresh))?,
@@ -200,7 +168,11 @@ impl Uploader {
         let identity = known.map(|known| known.identity);
         let remotes = identity.as_ref().map_or(&[][..], |identity| &identity.remotes);
         let rules = Rules { workspaces, server: Some(&login.server), remotes };
-        let harnesses = prepare(&store, &rules, plan)?;
+        if plan.options.full {
+            store.forget_cursors()?;
+        }
+        let harnesses: Vec<_> =
+            if store.adopt(&rules)? { Harness::iter().collect() } else { plan.harnesses.into() };
         let online = plan.contact != Contact::Never && outcome.server_failure.is_none();
         let mut sending = None;
         if let Some(identity) = identity.as_ref().filter(|_| online) {
@@ -239,7 +211,7 @@ impl Uploader {
         let failures = &mut outcome.summary.failures;
         failures.extend(listed("the server rejected", &store.rejections()?));
         if let Some(error) = &outcome.server_failure {
-            let waiting = super::summary::counted(store.waiting_requests()?, "request");
+            let waiting = counted(store.waiting_requests()?, "request");
             failures.push(format!("{error:#}; {waiting} kept for the next push"));
         }
         Ok(outcome)
@@ -257,47 +229,10 @@ impl Uploader {
             });
             summary.warnings.extend(renewed.err().map(|error| format!("cannot renew the token: {error:#}")));
         }
-        Ok(Acquaintance { identity, token_digest: digest(&api.token) })
+        Ok(Acquaintance::new(identity, &api.token))
     }
 
-    fn rehearse(
-        &self,
-        workspaces: &Workspaces,
-        login: Option<&Login>,
-        options: PushOptions,
-        output: &mut dyn Write,
-    ) -> anyhow::Result<Summary> {
-        let path = login.map(|login| self.store_path(login));
-        let store = match Store::rehearsal(path.as_deref()) {
-            Err(error) if Store::is_damage(&error) => Store::rehearsal(None)?,
-            opened => opened?,
-        };
-        let identity = store.acquaintance()?.map(|known| known.identity);
-        let (user, remotes) = identity.map(|identity| (identity.user, identity.remotes)).unwrap_or_default();
-        let rules = Rules { workspaces, server: login.map(|login| &login.server), remotes: &remotes };
-        let harnesses: Vec<_> = Harness::iter().collect();
-        prepare(
-            &store,
-            &rules,
-            Plan { options, harnesses: &harnesses, contact: Contact::Never, retries: false },
-        )?;
-        let mut sending = store.sending_as(&user)?;
-        if options.full {
-            sending.through = 0;
-        }
-        store.retry_rejected()?;
-        let (store, progress) = (Mutex::new(store), progress_bar(options));
-        let reader =
-            Reader { environment: &self.environment, store: &store, rules: &rules, progress: &progress };
-        let read = reader.read(&harnesses, || ());
-        progress.finish_and_clear();
-        let mut summary = Summary::default();
-        describe(&locked(&store), &read?, &mut summary)?;
-        summary.previewed = Some(Sender::new(&store, &rules, sending).print(output)?);
-        Ok(summary)
-    }
-
-    fn summarise(&self, summaries: impl IntoIterator<Item = Summary>) -> Summary {
+    pub(super) fn summarise(&self, summaries: impl IntoIterator<Item = Summary>) -> Summary {
         let combined = summaries.into_iter().reduce(|mut all, one| {
             all.absorb(one);
             all
@@ -311,15 +246,7 @@ impl Uploader {
     }
 }
 
-/// Forgets what must be read again, and says which harnesses to read.
-fn prepare(store: &Store, rules: &Rules<'_>, plan: Plan<'_>) -> anyhow::Result<Vec<Harness>> {
-    if plan.options.full {
-        store.forget_cursors()?;
-    }
-    Ok(if store.adopt(rules)? { Harness::iter().collect() } else { plan.harnesses.into() })
-}
-
-fn describe(store: &Store, read: &Read, summary: &mut Summary) -> anyhow::Result<()> {
+pub(super) fn describe(store: &Store, read: &Read, summary: &mut Summary) -> anyhow::Result<()> {
     let skips = store.skips()?;
     summary.left_out = store.left_out()?;
     summary.found_nothing = store.is_empty()? && summary.left_out == 0 && skips.is_empty();
@@ -328,7 +255,7 @@ fn describe(store: &Store, read: &Read, summary: &mut Summary) -> anyhow::Result
     Ok(())
 }
 
-fn progress_bar(options: PushOptions) -> ProgressBar {
+pub(super) fn progress_bar(options: PushOptions) -> ProgressBar {
     if !options.show_progress {
         return ProgressBar::hidden();
     }
@@ -336,10 +263,6 @@ fn progress_bar(options: PushOptions) -> ProgressBar {
     ProgressBar::new(1).with_style(style.expect("the template is valid").progress_chars("=> "))
 }
 
-fn digest(token: &str) -> String {
-    hex::encode(Sha256::digest(token))
-}
-
-fn store_trouble(path: &Path) -> String {
+pub(super) fn store_trouble(path: &Path) -> String {
     format!("cannot use the local store {} (check its disk's free space and permissions)", path.display())
 }

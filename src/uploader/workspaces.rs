@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use url::Url;
 
-use super::folders::read_if_present;
+use super::folders::{read_if_present, write_private};
 use super::logins::server_url;
 use super::project::{Place, remote_name, resolve};
 
@@ -91,6 +91,22 @@ impl Workspaces {
         let first = winners.peek().copied();
         winners.find(|workspace| workspace.exclude).or(first)
     }
+}
+
+/// Adds an exclusion to the file's end, which leaves what the person wrote there as it is.
+pub fn exclude(path: &Path, home: &Path, projects: &[&str], directories: &[&Path]) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct Exclusion<'a> {
+        projects: &'a [&'a str],
+        directories: &'a [&'a Path],
+        exclude: bool,
+    }
+    let entry = toml::to_string(&Exclusion { projects, directories, exclude: true })?;
+    let text = format!("{}\n[[workspace]]\n{entry}", read_if_present(path)?.unwrap_or_default());
+    Workspaces::parse(&text, home)
+        .with_context(|| format!("cannot add an exclusion to {}", path.display()))?;
+    // Through any link, as a file kept with the person's dotfiles would be.
+    write_private(&resolve(path), text.trim_start().as_bytes())
 }
 
 /// The claims that have no other claim beneath them.

@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 pub use self::intake::Intake;
@@ -41,7 +42,17 @@ struct Damaged(#[source] serde_json::Error);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Acquaintance {
     pub identity: Identity,
-    pub token_digest: String,
+    token_digest: String,
+}
+
+impl Acquaintance {
+    pub fn new(identity: Identity, token: &str) -> Self {
+        Self { identity, token_digest: hex::encode(Sha256::digest(token)) }
+    }
+
+    pub fn is_about(&self, token: &str) -> bool {
+        self.token_digest == hex::encode(Sha256::digest(token))
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -155,14 +166,14 @@ impl Store {
     }
 
     /// Each place with its number of requests.
-    pub fn activity(&self) -> anyhow::Result<Vec<(Place, i64)>> {
+    pub fn activity(&self) -> anyhow::Result<Vec<(Place, u64)>> {
         self.all(
             "SELECT places.body, count(requests.id) FROM sessions
              JOIN places ON places.id = sessions.place
              LEFT JOIN requests ON requests.session = sessions.id
              GROUP BY places.id",
             [],
-            |row| Ok((body(row, 0)?, row.get(1)?)),
+            |row| Ok((body(row, 0)?, row.get::<_, i64>(1)?.unsigned_abs())),
         )
     }
 
