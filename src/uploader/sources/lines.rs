@@ -1,1 +1,0 @@
-//! Reads JSON Lines logs from where the last read stopped.

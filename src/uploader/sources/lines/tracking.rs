@@ -1,0 +1,197 @@
+//! Reads the logs that changed, side by side, and keeps each one's state between reads.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::sync::mpsc::{Receiver, sync_channel};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::output::Notes;
+use super::{Listing, Output, digest};
+use crate::protocol::Harness;
+use crate::uploader::sources::{Memory, Reading, Sink};
+
+// Stamps are kept apart from states, so that finding nothing changed reads few bytes.
+const STAMP: &str = "log/stamp/";
+const STATE: &str = "log/state/";
+const RECALLED: &str = "log/recalled/";
+pub(super) const NOTE: &str = "log/note/";
+
+pub(super) const READING_REQUESTS: usize = 2_000;
+const READING_CURSORS: usize = 2_000;
+const THREADS: usize = 4;
+/// How long a chain of logs that wait for each other's notes is followed in one read.
+const ROUNDS: usize = 8;
+
+struct Job<'a, F> {
+    key: &'a str,
+    stamp: u64,
+    files: &'a F,
+    state: Option<Vec<u8>>,
+    recalled: Vec<(String, u64)>,
+}
+
+/// Calls `read` for each log of `listing` that changed, with the state that it left last time.
+/// A log that `read` fails on is reported as a skip and tried again next time.
+pub fn read_changed<F: Sync, S: Default + Serialize + DeserializeOwned>(
+    harness: Harness,
+    listing: &Listing<F>,
+    memory: &dyn Memory,
+    sink: &mut dyn Sink,
+    read: impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync,
+) -> anyhow::Result<()> {
+    let mut jobs = changed(listing, memory, sink)?;
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    let (mut notes, mut recalled) = (HashMap::new(), HashMap::<String, Vec<(String, u64)>>::new());
+    memory.scan(NOTE, &mut |key, note| _ = notes.insert(key[NOTE.len()..].to_owned(), note.to_vec()))?;
+    memory.scan(RECALLED, &mut |key, value| {
+        recalled.insert(key[RECALLED.len()..].into(), postcard::from_bytes(value).unwrap_or_default());
+    })?;
+    for job in &mut jobs {
+        job.recalled = recalled.remove(job.key).unwrap_or_default();
+    }
+    let (notes, recalled) = (Notes(Mutex::new(notes)), Mutex::new(recalled));
+    for _ in 0..ROUNDS {
+        run(harness, jobs, &notes, &recalled, sink, &read)?;
+        let mut recalled = recalled.lock().expect("the readers have finished");
+        jobs = recalled
+            .extract_if(|_, answers| answers.iter().any(|(key, answer)| digest(notes.get(key)) != *answer))
+            .filter_map(|(key, _)| listing.logs.get_key_value(&key))
+            .map(|(key, (stamp, files))| Job { key, stamp: *stamp, files, state: None, recalled: Vec::new() })
+            .collect();
+        if jobs.is_empty() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The logs to read. Those that are gone are forgotten; their usage stays.
+fn changed<'a, F>(
+    listing: &'a Listing<F>,
+    memory: &dyn Memory,
+    sink: &mut dyn Sink,
+) -> anyhow::Result<Vec<Job<'a, F>>> {
+    let (mut changed, mut upkeep) = (Vec::new(), Reading::default());
+    // Both are in key order, so one pass pairs them.
+    let mut logs = listing.logs.iter().peekable();
+    memory.scan(STAMP, &mut |key, stamp| {
+        let key = &key[STAMP.len()..];
+        while let Some(new) = logs.next_if(|log| log.0.as_str() < key) {
+            changed.push((new, false));
+        }
+        match logs.next_if(|log| log.0 == key) {
+            Some(log) if log.1.0.to_le_bytes() == stamp => {}
+            Some(log) => changed.push((log, true)),
+            None if listing.unlisted.iter().any(|(folder, _)| folder == key) => {}
+            None => {
+                upkeep.cursors.extend([STAMP, STATE, RECALLED].map(|kind| (format!("{kind}{key}"), None)));
+                upkeep.skips.push((key.into(), None));
+            }
+        }
+    })?;
+    changed.extend(logs.map(|new| (new, false)));
+    for (folder, reason) in &listing.unlisted {
+        upkeep.cursors.push((format!("{STAMP}{folder}"), Some(Vec::new())));
+        upkeep.skips.push((folder.clone(), Some(reason.clone())));
+    }
+    if !upkeep.cursors.is_empty() {
+        sink.take(upkeep)?;
+    }
+    let jobs = changed.into_iter().map(|((key, (stamp, files)), known)| {
+        let state = if known { memory.get(&format!("{STATE}{key}"))? } else { None };
+        Ok(Job { key, stamp: *stamp, files, state, recalled: Vec::new() })
+    });
+    jobs.collect()
+}
+
+fn run<F: Sync, S: Default + Serialize + DeserializeOwned>(
+    harness: Harness,
+    jobs: Vec<Job<'_, F>>,
+    notes: &Notes,
+    recalled: &Mutex<HashMap<String, Vec<(String, u64)>>>,
+    sink: &mut dyn Sink,
+    read: &(impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync),
+) -> anyhow::Result<()> {
+    let total = jobs.len();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS).min(total);
+    let jobs = Mutex::new(jobs.into_iter());
+    let next = || jobs.lock().expect("nothing panics while taking a job").next();
+    let (sender, receiver) = sync_channel(2 * THREADS);
+    std::thread::scope(|scope| {
+        for sender in vec![sender; threads] {
+            scope.spawn(move || {
+                while let Some(mut job) = next() {
+                    let mut output = Output {
+                        harness,
+                        reading: Reading::default(),
+                        sender: &sender,
+                        notes,
+                        recalled: std::mem::take(&mut job.recalled),
+                        complaint: None,
+                        requests: 0,
+                    };
+                    read_one(&job, &mut output, read);
+                    if !output.recalled.is_empty() {
+                        let mut recalled = recalled.lock().expect("nothing panics while holding this");
+                        recalled.insert(job.key.into(), output.recalled);
+                    }
+                    if sender.send(output.reading).is_err() {
+                        break;
+                    }
+                }
+            });
+        }
+        deliver(receiver, total, sink)
+    })
+}
+
+fn read_one<F, S: Default + Serialize + DeserializeOwned>(
+    job: &Job<'_, F>,
+    output: &mut Output<'_>,
+    read: impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()>,
+) {
+    let state = job.state.as_deref().and_then(|state| postcard::from_bytes(state).ok());
+    let mut state = state.unwrap_or_default();
+    let outcome = read(job.files, &mut state, output).and_then(|()| Ok(postcard::to_stdvec(&state)?));
+    let mut keep = |kind, value| output.reading.cursors.push((format!("{kind}{}", job.key), Some(value)));
+    match outcome {
+        Ok(state) => {
+            keep(STAMP, job.stamp.to_le_bytes().into());
+            keep(STATE, state);
+            if !output.recalled.is_empty() {
+                keep(
+                    RECALLED,
+                    postcard::to_stdvec(&output.recalled).expect("keys and numbers are plain data"),
+                );
+            }
+        }
+        Err(error) => {
+            keep(STAMP, Vec::new());
+            output.complaint = Some(format!("{error:#}"));
+        }
+    }
+    output.reading.skips.push((job.key.into(), output.complaint.take()));
+}
+
+/// Gathers small readings into few transactions.
+fn deliver(readings: Receiver<Reading>, total: usize, sink: &mut dyn Sink) -> anyhow::Result<()> {
+    let (mut gathered, mut requests, mut done) = (Reading::default(), 0, 0);
+    for reading in readings {
+        requests += reading.sessions.iter().map(|read| read.requests.len()).sum::<usize>();
+        // Each log's last reading has exactly one.
+        done += reading.skips.len();
+        gathered.sessions.extend(reading.sessions);
+        gathered.cursors.extend(reading.cursors);
+        gathered.skips.extend(reading.skips);
+        if requests >= READING_REQUESTS || gathered.cursors.len() >= READING_CURSORS || done == total {
+            sink.take(std::mem::take(&mut gathered))?;
+            sink.progress(done as u64, total as u64);
+            requests = 0;
+        }
+    }
+    Ok(())
+}
