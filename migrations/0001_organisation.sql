@@ -18,8 +18,11 @@ create table users (
     email          text not null constraint user_email_is_unique unique,
     name           text,
     role           text not null constraint user_role_is_known check (role in ('member', 'lead', 'viewer', 'admin')),
+    kind           text not null default 'person' constraint user_kind_is_known check (kind in ('person', 'service')),
     created_at     timestamptz not null default now(),
-    deactivated_at timestamptz
+    deactivated_at timestamptz,
+    -- From then on `email` is a nameless stand-in, and the row never changes.
+    erased_at      timestamptz
 );
 
 create table teams (
@@ -27,6 +30,7 @@ create table teams (
     name        text not null constraint team_name_is_unique unique,
     cost_centre text
 );
+create unique index team_name_is_unique_in_any_case on teams (lower(name));
 
 create table memberships (
     id        int generated always as identity primary key,
@@ -50,14 +54,18 @@ create table signing_keys (
     created_at timestamptz not null default now()
 );
 
--- The token itself is never stored: a row only says that the JWT with this id still holds.
+-- The token itself is never stored: a row only says that the JWTs with this id still hold.
+-- Renewal signs the same id again, so revoking the row stops every renewal of it too.
 create table tokens (
     id         uuid primary key,
     user_id    int    not null references users,
+    -- The key that first signed it. No older one is accepted.
     key_id     int    not null references signing_keys,
     kind       text   not null constraint token_kind_is_known check (kind in ('api', 'device', 'browser')),
     name       text,
     scopes     text[] not null,
+    -- The API tokens that it was made with, directly or not. It ends with the first of them to end.
+    ancestors  uuid[] not null default '{}',
     created_at timestamptz not null default now(),
     expires_at timestamptz not null,
     revoked_at timestamptz

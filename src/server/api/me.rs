@@ -15,8 +15,8 @@ pub fn routes() -> Routes {
 async fn get_me(caller: Caller) -> Json<Identity> {
     Json(Identity {
         role: caller.role(),
-        token_expires_at: caller.token.map_or(jiff::Timestamp::MAX, |token| token.expires_at),
-        renew_token: false,
+        token_expires_at: caller.token.as_ref().map_or(jiff::Timestamp::MAX, |token| token.expires_at),
+        renew_token: caller.token.is_some_and(|token| token.is_due_for_renewal()),
         user: caller.email,
         organisation: caller.organisation.name,
         timezone: caller.organisation.timezone,

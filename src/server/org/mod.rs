@@ -2,7 +2,15 @@
 
 pub mod audit;
 mod caller;
+pub mod coverage;
+pub mod erasure;
+pub mod memberships;
+mod minting;
 pub mod organisation;
+pub mod repairs;
+pub mod roster;
+pub mod teams;
+mod text;
 pub mod tokens;
 pub mod users;
 

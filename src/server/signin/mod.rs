@@ -1,6 +1,22 @@
-#[derive(Clone, clap::Args)]
-pub struct SignInSettings {}
+//! The ways to a token: a provider, an invitation or a pasted token for a browser, and approval for a device.
+//!
+//! Only redirects are served here. The pages are the dashboard's, and call these functions.
 
-pub fn router() -> axum::Router<super::App> {
-    axum::Router::new()
+mod attempts;
+pub mod invitations;
+pub mod logins;
+mod oidc;
+mod problems;
+mod redirects;
+mod secret;
+pub mod sessions;
+mod settings;
+
+pub use attempts::Client;
+pub use problems::word_problem;
+pub use redirects::{local_path, router};
+pub use settings::SignInSettings;
+
+pub fn has_oidc(app: &super::App) -> bool {
+    app.settings.sign_in.oidc_issuer.is_some()
 }
