@@ -1,6 +1,43 @@
-use super::{App, Result};
+//! Budgets and digests, and the webhooks that tell of them.
+
+mod alerts;
+mod budget;
+mod cadence;
+mod deliveries;
+pub mod digests;
+mod forecast;
+mod message;
+mod spending;
+mod webhook;
+
+pub use budget::{Budget, BudgetChange, NewBudget, change, create, delete, get, list};
+pub use cadence::{BudgetPeriod, Cadence};
+pub use forecast::{Outlook, forecast};
+pub use spending::Subject;
+pub use webhook::{Signed, WebhookStatus};
+
+use super::org::{Caller, Organisation};
+use super::{App, Error, Result};
+use crate::protocol::limits::NAME_BYTES;
 
 /// One turn of background work. Only one server takes it at a time.
-pub async fn run_pending(_: &App) -> Result<()> {
-    Ok(())
+pub async fn run_pending(app: &App) -> Result<()> {
+    let operator = Caller::operator(Organisation::load(&app.database.main).await?);
+    // Each step is taken even if the one before it failed.
+    let alerted = alerts::check_when_rested(app, &operator).await;
+    let reported = digests::queue_due(app, &operator).await;
+    deliveries::start_due(app).await.and(alerted).and(reported)
+}
+
+fn checked_name<'a>(field: &str, text: &'a str) -> Result<&'a str> {
+    let name = text.trim();
+    if name.is_empty() || name.len() > NAME_BYTES || name.contains(char::is_control) {
+        return Err(Error::Invalid(format!("`{field}` must be one line of 1 to {NAME_BYTES} bytes")));
+    }
+    Ok(name)
+}
+
+async fn team_id(connection: &mut sqlx::PgConnection, name: &str) -> Result<i32> {
+    let id = sqlx::query_scalar("select id from teams where name = $1").bind(name.trim());
+    id.fetch_optional(connection).await?.ok_or_else(|| Error::NotFound(format!("there is no team `{name}`")))
 }
