@@ -5,6 +5,7 @@
 pub mod api;
 mod app;
 pub mod budgets;
+pub mod citus;
 pub mod database;
 pub mod demo;
 pub mod embedded;

@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use comfy_table::{Table, presets};
 use tollbook::server::org::tokens::{self, Grant, Token};
 use tollbook::server::org::{Admin, Caller, Organisation};
-use tollbook::server::{App, Settings, embedded, ledger};
+use tollbook::server::{App, Settings, citus, embedded, ledger};
 use uuid::Uuid;
 
 use crate::postgres::Location;
@@ -37,6 +37,15 @@ pub enum LedgerTask {
     Check,
     /// Make the rollups again from the ledger
     Rebuild,
+    /// Spread the tables over a Citus cluster, whose coordinator DATABASE_URL names
+    Distribute {
+        /// Where the workers reach the coordinator, unless the cluster already knows
+        #[arg(long, value_name = "HOST:PORT")]
+        coordinator: Option<citus::Node>,
+        /// A worker to add. Repeat for each
+        #[arg(long, value_name = "HOST:PORT")]
+        worker: Vec<citus::Node>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -96,6 +105,11 @@ impl LedgerTask {
                     ledger::rebuild(app, user_id).await?;
                 }
                 println!("The rollups were made again from the ledger.");
+            }
+            Self::Distribute { coordinator, worker } => {
+                let connection = &mut *app.database.main.acquire().await?;
+                let tables = citus::distribute(connection, coordinator.as_ref(), &worker).await?;
+                println!("Distributed {tables} tables.");
             }
         }
         Ok(())

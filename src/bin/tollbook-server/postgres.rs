@@ -23,8 +23,11 @@ impl Location {
         if let Some(url) = std::env::var("DATABASE_URL").ok().filter(|url| !url.is_empty()) {
             return Ok(Postgres { url, cluster: None });
         }
-        let data_dir = self.data_dir.clone().map_or_else(embedded::default_data_dir, Ok)?;
-        Cluster::open(&data_dir).map(Postgres::from)
+        Cluster::open(&self.data_dir()?).map(Postgres::from)
+    }
+
+    pub fn data_dir(&self) -> anyhow::Result<PathBuf> {
+        self.data_dir.clone().map_or_else(embedded::default_data_dir, Ok)
     }
 }
 

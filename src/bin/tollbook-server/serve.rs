@@ -1,6 +1,6 @@
 //! `tollbook-server serve`
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -8,6 +8,7 @@ use tokio::net::TcpListener;
 use tollbook::server::embedded::Cluster;
 use tollbook::server::{App, Settings, http};
 
+use crate::local;
 use crate::postgres::{Location, Postgres};
 
 const POSTGRES_CHECK_INTERVAL: Duration = Duration::from_secs(2);
@@ -27,10 +28,10 @@ impl Serve {
     pub fn run(self, location: &Location) -> anyhow::Result<()> {
         crate::start_logging(if self.local || self.settings.demo { "warn" } else { "info" });
         let postgres = if self.settings.demo { Cluster::throwaway()?.into() } else { location.open()? };
-        tokio::runtime::Runtime::new()?.block_on(self.serve(&postgres))
+        tokio::runtime::Runtime::new()?.block_on(self.serve(location, &postgres))
     }
 
-    async fn serve(self, postgres: &Postgres) -> anyhow::Result<()> {
+    async fn serve(self, location: &Location, postgres: &Postgres) -> anyhow::Result<()> {
         let stop = stop_signal()?;
         let app = App::open(&postgres.url, self.settings).await?;
         let listener = TcpListener::bind(self.listen).await;
@@ -38,17 +39,31 @@ impl Serve {
             .with_context(|| format!("cannot listen on {}; choose another with --listen", self.listen))?;
         let address = listener.local_addr()?;
         tracing::info!(%address, "listening");
-        let serving = tokio::spawn(http::serve(app.clone(), listener, stop));
-        if app.settings.demo {
-            crate::local::show_demo(&app, &format!("http://{address}").parse()?).await?;
-        }
+        let url = own_url(address)?;
+        let welcome = async {
+            if self.local {
+                local::show_own_usage(&app, &url, location.data_dir()?.join("uploader")).await?;
+            } else if app.settings.demo {
+                local::show_demo(&app, &url).await?;
+            }
+            keep_running(postgres.cluster.as_ref()).await;
+            anyhow::Ok(())
+        };
         tokio::select! {
-            served = serving => served?,
-            () = keep_running(postgres.cluster.as_ref()) => {}
+            served = tokio::spawn(http::serve(app.clone(), listener, stop)) => served?,
+            welcomed = welcome => welcomed?,
         }
         tracing::info!("stopped");
         Ok(())
     }
+}
+
+/// Where this machine reaches a server that listens on `address`.
+fn own_url(mut address: SocketAddr) -> anyhow::Result<url::Url> {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    Ok(format!("http://{address}").parse()?)
 }
 
 /// Starts a private Postgres again if it dies.

@@ -12,8 +12,20 @@ use crate::protocol::ComponentKind::{self, Command, Mcp, Plugin, Skill, Subagent
 use crate::protocol::{Batch, Definition, Device, Harness, Inventory, Request, Scope, Session, Tokens};
 
 const TEAMS: [&str; 6] = ["platform", "payments", "mobile", "data", "growth", "security"];
-const PROJECTS: [&str; 12] =
-    ["api", "storefront", "checkout", "ios", "android", "warehouse", "infra", "search", "auth", "docs", "ledger", "ranker"];
+const PROJECTS: [&str; 12] = [
+    "api",
+    "storefront",
+    "checkout",
+    "ios",
+    "android",
+    "warehouse",
+    "infra",
+    "search",
+    "auth",
+    "docs",
+    "ledger",
+    "ranker",
+];
 /// Commonest first, here and below.
 const MODELS: [(Harness, &str, &str); 14] = [
     (Harness::Opencode, "anthropic", "claude-sonnet-4-6"),
@@ -96,22 +108,26 @@ impl Company {
         let appetite = 0.25 + 2.25 * Rng::with_seed(self.seed ^ person as u64).fork().f64().powi(2);
         let weekday = if matches!(date.weekday(), Weekday::Saturday | Weekday::Sunday) { 0.2 } else { 1.32 };
         let adoption = 0.7 + 0.6 * f64::from(day) / f64::from(self.days);
-        let sessions = self.requests_per_day * appetite * weekday * adoption / f64::from(self.requests_per_session);
+        let sessions =
+            self.requests_per_day * appetite * weekday * adoption / f64::from(self.requests_per_session);
         let midnight = date.to_zoned(TimeZone::UTC).expect("recent dates are in range").timestamp();
         for _ in 0..(sessions + random.f64()) as u32 {
             let favourite = person % 3 * usize::from(random.bool());
-            let (harness, provider, model) = MODELS[(favourite + skewed(&mut random, MODELS.len())) % MODELS.len()];
+            let (harness, provider, model) =
+                MODELS[(favourite + skewed(&mut random, MODELS.len())) % MODELS.len()];
             let at = midnight + SignedDuration::from_secs(random.i64(6 * 3600..18 * 3600));
             let branch = skewed(&mut random, self.branches);
             let template = Request {
                 provider: provider.into(),
                 model: model.into(),
                 branch: Some(if branch == 0 { "main".into() } else { format!("feature-{branch}") }),
-                agent: (harness == Harness::Opencode).then(|| ["build", "build", "plan"][random.usize(..3)].into()),
+                agent: (harness == Harness::Opencode)
+                    .then(|| ["build", "build", "plan"][random.usize(..3)].into()),
                 ..Request::default()
             };
             let length = random.u32(1..2 * self.requests_per_session);
-            let project = self.project(person % self.teams * 7 + person / self.teams % 4 + skewed(&mut random, 4));
+            let project =
+                self.project(person % self.teams * 7 + person / self.teams % 4 + skewed(&mut random, 4));
             let session = Session {
                 project: Some(project),
                 lines_added: Some(random.u32(..length * 8)),
@@ -124,8 +140,10 @@ impl Company {
 
     fn inventory(&self, person: usize) -> Inventory {
         let named = |kind, names: &'static [&'static str]| names.iter().map(move |name| (kind, *name));
-        let components =
-            named(Subagent, &AGENTS[1..]).chain(named(Command, &COMMANDS)).chain(named(Skill, &SKILLS)).chain(named(Mcp, &SERVERS));
+        let components = named(Subagent, &AGENTS[1..])
+            .chain(named(Command, &COMMANDS))
+            .chain(named(Skill, &SKILLS))
+            .chain(named(Mcp, &SERVERS));
         let definition = |(kind, name): (ComponentKind, &str)| Definition {
             kind,
             name: name.into(),
@@ -138,7 +156,10 @@ impl Company {
                 Uuid::new_v5(&Uuid::NAMESPACE_OID, version.as_bytes()).simple().to_string()
             }),
         };
-        Inventory { scanned_at: self.now, definitions: components.chain(NEVER_USED).map(definition).collect() }
+        Inventory {
+            scanned_at: self.now,
+            definitions: components.chain(NEVER_USED).map(definition).collect(),
+        }
     }
 }
 
@@ -179,7 +200,8 @@ impl Conversation<'_> {
                 request.add_call(Skill, turn.skill.insert(self.pick(&SKILLS).into()), false);
             }
             made += 1;
-            let agent = (session.parent_id.is_none() && length - made > 3 && self.chance(50)).then(|| self.pick(&AGENTS));
+            let agent = (session.parent_id.is_none() && length - made > 3 && self.chance(50))
+                .then(|| self.pick(&AGENTS));
             if let Some(agent) = agent {
                 request.add_call(Subagent, agent, false);
             }
@@ -198,7 +220,11 @@ impl Conversation<'_> {
             turn.model = "claude-haiku-4-5".into();
         }
         let session = Session::new(parent.harness, format!("ses_{:016x}", self.random.u64(..)), self.at);
-        self.run(Session { project: parent.project.clone(), parent_id: Some(parent.id.clone()), ..session }, turn, steps);
+        self.run(
+            Session { project: parent.project.clone(), parent_id: Some(parent.id.clone()), ..session },
+            turn,
+            steps,
+        );
     }
 
     /// The context grows with each request, is mostly cached, and starts again when it is compacted.
@@ -208,8 +234,16 @@ impl Conversation<'_> {
         let (fresh, output) = (*context + added - cache_read, self.random.u64(40..1_400));
         *context = if *context > CONTEXT_LIMIT { 0 } else { *context + added + output };
         match pays_for_cache_writes {
-            true => Tokens { uncached_input: 3, cache_read, cache_write_5m: fresh, output, ..Tokens::default() },
-            false => Tokens { uncached_input: fresh, cache_read, output, reasoning: output / 2, ..Tokens::default() },
+            true => {
+                Tokens { uncached_input: 3, cache_read, cache_write_5m: fresh, output, ..Tokens::default() }
+            }
+            false => Tokens {
+                uncached_input: fresh,
+                cache_read,
+                output,
+                reasoning: output / 2,
+                ..Tokens::default()
+            },
         }
     }
 

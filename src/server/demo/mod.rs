@@ -24,12 +24,17 @@ pub async fn populate(app: &App, operator: &Admin) -> Result<()> {
     };
     for person in 0..company.people {
         let email = company.email(person);
-        let user_id = users::ensure(&mut *app.database.main.acquire().await?, operator, &email, Role::Member).await?;
-        sqlx::query("insert into teams (name) values ($1) on conflict do nothing").bind(company.team(person)).execute(&app.database.main).await?;
+        let user_id =
+            users::ensure(&mut *app.database.main.acquire().await?, operator, &email, Role::Member).await?;
+        sqlx::query("insert into teams (name) values ($1) on conflict do nothing")
+            .bind(company.team(person))
+            .execute(&app.database.main)
+            .await?;
         sqlx::query("insert into memberships (user_id, team_id, since, starts_at) select $1, id, '2020-01-01', '2020-01-01Z' from teams where name = $2").bind(user_id).bind(company.team(person)).execute(&app.database.main).await?;
         let caller = Caller { user_id, email, ..Caller::clone(operator) };
         for start in (0..company.days).step_by(25) {
-            let batch = serde_json::to_vec(&company.batch(person, start..start + 25)).map_err(anyhow::Error::from)?;
+            let batch =
+                serde_json::to_vec(&company.batch(person, start..start + 25)).map_err(anyhow::Error::from)?;
             ledger::ingest(app, &caller, &batch).await?;
         }
     }

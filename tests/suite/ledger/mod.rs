@@ -1,1 +1,6 @@
-//! End-to-end tests.
+//! What a push does to the ledger.
+
+mod batches;
+mod orders;
+mod pairs;
+mod upkeep;

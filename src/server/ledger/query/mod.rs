@@ -16,4 +16,4 @@ pub use filter::{Filter, instant};
 pub use plan::{Period, bucket_start, next_bucket};
 pub use sessions::{SessionOwner, SessionQuery, session, sessions};
 pub use slice::{Slice, Sql, Stored, TEAM, expression};
-pub use usage::{Grouping, all_usage, stream_usage, totals, usage};
+pub use usage::{Grouping, all_usage, model_names, stream_usage, totals, usage};

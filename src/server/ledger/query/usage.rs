@@ -246,3 +246,9 @@ async fn extent(connection: &mut PgConnection) -> Result<Period> {
         end: quarter_around(last.to_jiff()).end,
     }))
 }
+
+/// Every model's name, in the order first seen.
+pub async fn model_names(app: &App) -> Result<Vec<String>> {
+    let names = sqlx::query_scalar("select name from models group by name order by min(id)");
+    Ok(names.fetch_all(&app.database.main).await?)
+}
