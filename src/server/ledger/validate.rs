@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde::de::{DeserializeOwned, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::protocol::limits::{BATCH_ROWS, CALLS_PER_REQUEST, DEFINITIONS, NAME_BYTES, TOKENS};
@@ -26,9 +26,9 @@ pub struct ValidBatch {
 struct RawBatch<'a> {
     device: Device,
     #[serde(default, borrow)]
-    sessions: Vec<&'a RawValue>,
+    sessions: RawRows<'a>,
     #[serde(default, borrow)]
-    requests: Vec<&'a RawValue>,
+    requests: RawRows<'a>,
     #[serde(default, borrow)]
     inventory: Option<RawInventory<'a>>,
 }
@@ -37,16 +37,45 @@ struct RawBatch<'a> {
 struct RawInventory<'a> {
     scanned_at: Timestamp,
     #[serde(borrow)]
-    definitions: Vec<&'a RawValue>,
+    definitions: RawRows<'a>,
+}
+
+/// A list that stops keeping its items past every limit, so that millions of tiny ones take no memory.
+#[derive(Default)]
+struct RawRows<'a> {
+    kept: Vec<&'a RawValue>,
+    count: usize,
+}
+
+impl<'a, 'de: 'a> Deserialize<'de> for RawRows<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'a, 'de: 'a> Visitor<'de> for RawRows<'a> {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element::<&RawValue>()? {
+            self.count += 1;
+            self.kept.extend((self.count <= BATCH_ROWS.max(DEFINITIONS)).then_some(item));
+        }
+        Ok(self)
+    }
 }
 
 pub fn read_batch(body: &[u8], now: Timestamp) -> Result<ValidBatch> {
     let raw: RawBatch<'_> = serde_json::from_slice(body)
         .map_err(|error| Error::Invalid(format!("the body is not a batch: {error}")))?;
-    let definitions = raw.inventory.as_ref().map_or(0, |inventory| inventory.definitions.len());
+    let definitions = raw.inventory.as_ref().map_or(0, |inventory| inventory.definitions.count);
     for (rows, limit, what) in [
-        (raw.requests.len(), BATCH_ROWS, "requests"),
-        (raw.sessions.len(), BATCH_ROWS, "sessions"),
+        (raw.requests.count, BATCH_ROWS, "requests"),
+        (raw.sessions.count, BATCH_ROWS, "sessions"),
         (definitions, DEFINITIONS, "definitions"),
     ] {
         if rows > limit {
@@ -58,7 +87,7 @@ pub fn read_batch(body: &[u8], now: Timestamp) -> Result<ValidBatch> {
 
     let mut sessions: HashMap<String, Session> = HashMap::default();
     let mut bad_sessions = HashMap::default();
-    for raw in raw.sessions {
+    for raw in raw.sessions.kept {
         match read_row(raw, |session| check_session(session, now)) {
             Ok(session) => sessions.entry(session.id.clone()).or_insert(session.clone()).merge(session),
             Err(Rejection { id, reason }) => drop(bad_sessions.insert(id, (reason, false))),
@@ -75,12 +104,12 @@ pub fn read_batch(body: &[u8], now: Timestamp) -> Result<ValidBatch> {
         *told = true;
         Err(format!("its session: {reason}"))
     };
-    let requests = read_rows(raw.requests, &mut check, &mut rejected);
+    let requests = read_rows(raw.requests.kept, &mut check, &mut rejected);
     let untold = bad_sessions.into_iter().filter(|(_, (_, told))| !told);
     rejected.extend(untold.map(|(id, (reason, _))| Rejection { id, reason }));
     let inventory = raw.inventory.map(|raw| Inventory {
         scanned_at: raw.scanned_at.max(EARLIEST),
-        definitions: read_rows(raw.definitions, check_definition, &mut rejected),
+        definitions: read_rows(raw.definitions.kept, check_definition, &mut rejected),
     });
     Ok(ValidBatch { device, sessions, requests, inventory, rejected })
 }
