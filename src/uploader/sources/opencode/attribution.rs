@@ -3,9 +3,9 @@
 use anyhow::Context;
 use jiff::Timestamp;
 
-use super::changes::Position;
+use super::changes::Unfinished;
 use super::conversation::{self, Entry, Prompt, Reply, Said, Step, ToolCall};
-use super::database::{Database, SessionRow};
+use super::database::{Database, SessionRow, is_passing};
 use super::settings::{InForce, Settings, is_tool_character};
 use super::usage::{Model, version_includes_reasoning};
 use crate::protocol::limits::{CALLS_PER_REQUEST, fit_name};
@@ -20,27 +20,36 @@ const DEEPEST_SUBAGENT: usize = 16;
 /// OpenCode's own name for a call of a tool that does not exist.
 const INVALID_TOOL: &str = "invalid";
 
-/// The requests of the turns from `since` on, if there are any.
+#[derive(Default)]
+pub struct SessionRead {
+    /// Absent when it has no requests.
+    pub reading: Option<SessionReading>,
+    pub unfinished: Vec<Unfinished>,
+}
+
+/// Reads the turns from `since` on.
 pub fn read_session(
     database: &Database,
     settings: &mut Settings<'_>,
     id: &str,
     since: i64,
-    position: &mut Position,
-) -> anyhow::Result<Option<SessionReading>> {
+) -> anyhow::Result<SessionRead> {
+    // A transaction per session is consistent, and too short to hold up OpenCode's checkpoints.
+    let _transaction = database.connection.unchecked_transaction()?;
     let session = database.session(id)?;
     let entries = conversation::since(database, &session, since)?;
     if entries.is_empty() {
-        return Ok(None);
+        return Ok(SessionRead::default());
     }
     let settings = settings.in_force(session.directory.as_deref());
     let walker = Walker { database, settings: &settings, session: &session, depth: 0 };
 
-    let (mut requests, mut bridged, mut turn) = (Vec::new(), Vec::new(), Turn::default());
+    let (mut requests, mut bridged, mut unfinished) = (Vec::new(), Vec::new(), Vec::new());
+    let mut turn = Turn::default();
     for entry in &entries {
         let Some(reply) = walker.enter(&mut turn, entry)? else { continue };
         for row in &reply.unfinished_rows {
-            position.watch(database, *row, id, entry.created)?;
+            unfinished.extend(Unfinished::new(database, *row, id, entry.created)?);
         }
         for index in 0..reply.steps.len() {
             let request = walker.request(&mut turn, entry, reply, index)?;
@@ -56,7 +65,7 @@ pub fn read_session(
             }
         }
     }
-    let Some(first) = requests.first() else { return Ok(None) };
+    let Some(first) = requests.first() else { return Ok(SessionRead { reading: None, unfinished }) };
     let started_at = session.created.and_then(instant).unwrap_or(first.at);
     let details = Session {
         parent_id: session.parent_id,
@@ -64,7 +73,8 @@ pub fn read_session(
         lines_removed: session.lines_removed,
         ..Session::new(Harness::Opencode, session.id, started_at)
     };
-    Ok(Some(SessionReading { requests, bridged, ..SessionReading::new(details, session.directory) }))
+    let reading = SessionReading { requests, bridged, ..SessionReading::new(details, session.directory) };
+    Ok(SessionRead { reading: Some(reading), unfinished })
 }
 
 fn instant(milliseconds: i64) -> Option<Timestamp> {
@@ -138,7 +148,7 @@ impl Walker<'_> {
         let at = |time| conversation::up_to(self.database, &parent, time).transpose();
         let entries = match at(time).or_else(|| at(self.session.created?)).transpose() {
             // A malformed parent is reported as itself, and costs its sub-agents only their labels.
-            Err(error) if !super::is_passing(&error) => Vec::new(),
+            Err(error) if !is_passing(&error) => Vec::new(),
             entries => entries?.unwrap_or_default(),
         };
         let walker = Walker { session: &parent, depth: self.depth + 1, ..*self };

@@ -33,11 +33,27 @@ struct Mark {
     state: Option<String>,
 }
 
+/// A row that OpenCode has yet to update in place, as it was when its session was read.
 #[derive(Serialize, Deserialize)]
-struct Unfinished {
+pub struct Unfinished {
     mark: Mark,
     session: String,
     created: i64,
+}
+
+impl Unfinished {
+    pub fn new(
+        database: &Database,
+        (table, rowid): (Table, i64),
+        session: &str,
+        created: i64,
+    ) -> rusqlite::Result<Option<Self>> {
+        Ok(Mark::at_or_below(database, table, rowid)?.map(|mark| Self {
+            mark,
+            session: session.into(),
+            created,
+        }))
+    }
 }
 
 impl Mark {
@@ -120,20 +136,11 @@ impl Position {
     }
 
     /// Has a later [`Self::advance`] report the session once this row is written again.
-    pub fn watch(
-        &mut self,
-        database: &Database,
-        (table, rowid): (Table, i64),
-        session: &str,
-        created: i64,
-    ) -> rusqlite::Result<()> {
-        self.unfinished.retain(|row| (row.mark.table, row.mark.rowid) != (table, rowid));
-        if let Some(mark) = Mark::at_or_below(database, table, rowid)? {
-            let place = self.unfinished.partition_point(|row| row.created > created);
-            self.unfinished.insert(place, Unfinished { mark, session: session.into(), created });
-            self.unfinished.truncate(WATCHED_ROWS);
-        }
-        Ok(())
+    pub fn watch(&mut self, row: Unfinished) {
+        self.unfinished
+            .retain(|other| (other.mark.table, other.mark.rowid) != (row.mark.table, row.mark.rowid));
+        self.unfinished.insert(self.unfinished.partition_point(|other| other.created > row.created), row);
+        self.unfinished.truncate(WATCHED_ROWS);
     }
 
     /// False when no landmark is left in some table, as when the database was replaced.

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
-use rusqlite::{Connection, OptionalExtension, Row};
+use rusqlite::config::DbConfig;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Row};
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumIter, IntoEnumIterator, IntoStaticStr};
 
@@ -111,6 +112,10 @@ impl Database {
             }
         }
         connection.set_prepared_statement_cache_capacity(32);
+        // Otherwise SQLite plans a statement anew for each value bound to it.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+        // A session's pages are read once, so more than a mebibyte of cache gains nothing.
+        connection.pragma_update(None, "cache_size", -1024)?;
         Ok(Self { connection, tables, links_forks_to_old_tables, session_queries, session_tables })
     }
 
@@ -175,4 +180,10 @@ fn session_row(id: &str, row: &Row<'_>) -> SessionRow {
 /// also lets through a `time_created` that is not a number.
 pub fn created_until(until: i64) -> &'static str {
     if until == i64::MAX { "?2 NOT NULL" } else { "time_created <= ?2" }
+}
+
+/// Whether the fault lies with the database as a whole or with the moment, and not with one session's rows.
+pub fn is_passing(error: &anyhow::Error) -> bool {
+    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
+    code.is_some_and(|code| code != ErrorCode::DatabaseCorrupt)
 }

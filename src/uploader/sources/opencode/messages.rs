@@ -100,6 +100,9 @@ pub fn read(database: &Database, session: &str, until: i64, turns: &mut Turns) -
         if let Some(query) = &mut parts_query {
             let mut rows = query.query([&id])?;
             while let Some(row) = rows.next()? {
+                if message.role == Role::Assistant && payload::small(row).is_some_and(is_plainly_idle) {
+                    continue;
+                }
                 let part =
                     payload::parse(database, Table::Part, row, |head: &Part| head.suffices(message.role))
                         .with_context(|| format!("a part of message {id} is malformed"))?;
@@ -119,6 +122,13 @@ pub fn read(database: &Database, session: &str, until: i64, turns: &mut Turns) -
         }
     }
     Ok(())
+}
+
+/// Half of a reply's parts have neither usage nor a call, and mostly show it without being parsed.
+fn is_plainly_idle(part: &[u8]) -> bool {
+    part.starts_with(br#"{"type":"text""#)
+        || part.starts_with(br#"{"type":"reasoning""#)
+        || part.ends_with(br#","type":"step-start"}"#)
 }
 
 impl Part {

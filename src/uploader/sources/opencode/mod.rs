@@ -4,6 +4,7 @@ mod attribution;
 mod changes;
 mod conversation;
 mod database;
+mod incremental;
 mod messages;
 mod payload;
 mod reverted;
@@ -18,31 +19,14 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use rusqlite::ErrorCode;
-use serde::{Deserialize, Serialize};
 
-use self::changes::Position;
-use self::database::Database;
-use self::settings::Settings;
-use super::fingerprint::Fingerprint;
+use self::incremental::Cursor;
 use super::{Memory, Reading, Root, Sink, Source};
 use crate::uploader::environment::Environment;
 
 const KEY_PREFIX: &str = "database:";
-const REQUESTS_PER_READING: usize = 1_000;
 
 pub struct Opencode;
-
-/// What is remembered of one database.
-#[derive(Default, Serialize, Deserialize)]
-struct Cursor {
-    /// Another version of the reader may find more, so it starts again.
-    reader: String,
-    /// Absent when the files were being written as they were read.
-    fingerprint: Option<[Fingerprint; 2]>,
-    position: Position,
-    skipped: BTreeSet<String>,
-}
 
 impl Source for Opencode {
     fn roots(&self, environment: &Environment) -> Vec<Root> {
@@ -68,12 +52,11 @@ impl Source for Opencode {
         memory.scan(KEY_PREFIX, &mut |key, value| {
             cursors.insert(key.to_owned(), postcard::from_bytes::<Cursor>(value).unwrap_or_default());
         })?;
-        let mut settings = Settings::new(environment);
         let mut failures = Vec::new();
         for path in databases(environment)? {
             let key = format!("{KEY_PREFIX}{}", path.display());
             let cursor = cursors.remove(&key).unwrap_or_default();
-            if let Err(error) = read_database(&path, key, cursor, &mut settings, sink) {
+            if let Err(error) = incremental::read(environment, &path, key, cursor, sink) {
                 failures.push(format!("cannot read {}: {error:#}", path.display()));
             }
         }
@@ -110,68 +93,4 @@ fn databases(environment: &Environment) -> anyhow::Result<BTreeSet<PathBuf>> {
     // SQLite keeps the log beside the file that a link leads to.
     let resolve = |path: PathBuf| if path.is_symlink() { path.canonicalize().unwrap_or(path) } else { path };
     Ok(paths.filter(|path| path.is_file()).map(resolve).collect())
-}
-
-fn read_database(
-    path: &Path,
-    key: String,
-    mut cursor: Cursor,
-    settings: &mut Settings<'_>,
-    sink: &mut dyn Sink,
-) -> anyhow::Result<()> {
-    const READER: &str = env!("CARGO_PKG_VERSION");
-    if cursor.reader != READER {
-        cursor = Cursor { reader: READER.into(), skipped: cursor.skipped, ..Cursor::default() };
-    }
-    let fingerprint = Fingerprint::of_database(path)?;
-    if cursor.fingerprint == Some(fingerprint) {
-        return Ok(());
-    }
-    cursor.fingerprint = fingerprint.iter().all(Fingerprint::is_settled).then_some(fingerprint);
-
-    let database = Database::open(path)?;
-    let changed = cursor.position.advance(&database)?;
-    let mut reading = Reading::default();
-    for session in std::mem::take(&mut cursor.skipped) {
-        if database.has_messages(&session)? {
-            cursor.skipped.insert(session);
-        } else {
-            reading.skips.push((session, None));
-        }
-    }
-
-    let (total, mut requests) = (changed.len() as u64, 0);
-    for (done, (session, since)) in (1..).zip(changed) {
-        let was_skipped = cursor.skipped.remove(&session);
-        let since = if was_skipped { i64::MIN } else { since };
-        // A transaction per session is consistent, and too short to hold up OpenCode's checkpoints.
-        let transaction = database.connection.unchecked_transaction()?;
-        let read = attribution::read_session(&database, settings, &session, since, &mut cursor.position);
-        drop(transaction);
-        match read {
-            Ok(read) => {
-                requests += read.as_ref().map_or(0, |read| read.requests.len());
-                reading.sessions.extend(read);
-                reading.skips.extend(was_skipped.then_some((session, None)));
-            }
-            Err(error) if is_passing(&error) => return Err(error),
-            Err(error) => {
-                reading.skips.push((session.clone(), Some(format!("{error:#}, in {}", path.display()))));
-                cursor.skipped.insert(session);
-            }
-        }
-        if requests >= REQUESTS_PER_READING {
-            sink.take(std::mem::take(&mut reading))?;
-            sink.progress(done, total);
-            requests = 0;
-        }
-    }
-    reading.cursors.push((key, Some(postcard::to_stdvec(&cursor)?)));
-    sink.take(reading)
-}
-
-/// Whether the fault lies with the database as a whole or with the moment, and not with one session's rows.
-fn is_passing(error: &anyhow::Error) -> bool {
-    let code = error.downcast_ref::<rusqlite::Error>().and_then(rusqlite::Error::sqlite_error_code);
-    code.is_some_and(|code| code != ErrorCode::DatabaseCorrupt)
 }

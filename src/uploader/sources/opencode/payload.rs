@@ -13,6 +13,11 @@ use super::database::{Database, Table};
 pub const COLUMNS: &str = "rowid, CASE WHEN octet_length(data) <= 1024 THEN data END";
 const HEAD_BYTES: usize = 320;
 
+/// The value, if it came with the row.
+pub fn small<'a>(row: &'a Row<'_>) -> Option<&'a [u8]> {
+    row.get_ref(1).ok()?.as_bytes().ok()
+}
+
 /// Reads the whole value only if its head does not parse into something that `suffices`.
 pub fn parse<T: DeserializeOwned>(
     database: &Database,
@@ -20,7 +25,7 @@ pub fn parse<T: DeserializeOwned>(
     row: &Row<'_>,
     suffices: impl Fn(&T) -> bool,
 ) -> anyhow::Result<T> {
-    if let Some(small) = row.get_ref(1)?.as_bytes_or_null()? {
+    if let Some(small) = small(row) {
         return Ok(serde_json::from_slice(small)?);
     }
     let rowid = row.get(0)?;

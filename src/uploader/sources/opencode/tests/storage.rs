@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::uploader::sources::Source;
+use crate::uploader::sources::testing::Cursors;
+use crate::uploader::sources::{Reading, Sink, Source};
 
 const OPENCODE_2_SESSIONS: &str =
     "CREATE TABLE session_v2 (id text PRIMARY KEY, parent_id text, fork_session_id text,
@@ -404,4 +405,28 @@ fn a_new_turn_is_all_that_is_read_however_long_its_session_and_the_history() {
     laptop.database.turn(&session, 10);
     assert_eq!(laptop.read().handed_over - before, 10);
     assert_eq!(by_model(&laptop.collected), laptop.database.totals);
+}
+
+#[test]
+fn many_sessions_are_read_side_by_side_in_readings_of_bounded_size() {
+    struct Sizes(Vec<usize>);
+
+    impl Sink for Sizes {
+        fn take(&mut self, reading: Reading) -> anyhow::Result<()> {
+            self.0.push(reading.sessions.iter().map(|session| session.requests.len()).sum());
+            anyhow::ensure!(self.0.len() < 2, "the disk is full");
+            Ok(())
+        }
+    }
+
+    let mut laptop = Laptop::new(1);
+    laptop.database.logs_events = false;
+    laptop.database.append(3_000);
+    assert_eq!(by_model(laptop.read()), laptop.database.totals);
+    assert!(laptop.collected.sessions.len() > 64);
+
+    let mut sizes = Sizes(Vec::new());
+    let error = Opencode.read(&laptop.environment(), &Cursors::default(), &mut sizes).unwrap_err();
+    assert!(error.to_string().contains("the disk is full"));
+    assert!(matches!(sizes.0[..], [1_000..1_200, 1_000..1_200]), "{:?}", sizes.0);
 }
