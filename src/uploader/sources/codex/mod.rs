@@ -1,20 +1,76 @@
-use std::path::Path;
+//! Codex CLI: a rollout per thread, which is moved when archived and compressed when cold.
 
+mod line;
+mod rollout;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use self::rollout::Rollout;
+use super::lines::{self, Listing, Output, Tail};
 use super::{Memory, Root, Sink, Source};
+use crate::protocol::Harness;
 use crate::uploader::environment::Environment;
+
+/// Year, month and day.
+const DEPTH: usize = 3;
 
 pub struct Codex;
 
 impl Source for Codex {
-    fn roots(&self, _: &Environment) -> Vec<Root> {
-        Vec::new()
+    fn roots(&self, environment: &Environment) -> Vec<Root> {
+        let home = environment.folder("CODEX_HOME", ".codex");
+        ["sessions", "archived_sessions"].map(|name| Root { folder: home.join(name), recursive: true }).into()
     }
 
-    fn reads(&self, _: &Path) -> bool {
-        false
+    fn reads(&self, path: &Path) -> bool {
+        path.file_name().is_some_and(|name| rollout_name(&name.to_string_lossy()).is_some())
     }
 
-    fn read(&self, _: &Environment, _: &dyn Memory, _: &mut dyn Sink) -> anyhow::Result<()> {
-        Ok(())
+    fn read(
+        &self,
+        environment: &Environment,
+        memory: &dyn Memory,
+        sink: &mut dyn Sink,
+    ) -> anyhow::Result<()> {
+        let mut listing = Listing::default();
+        for root in self.roots(environment) {
+            let unlisted = lines::walk(
+                &root.folder,
+                DEPTH,
+                |_| true,
+                |file, entry| {
+                    if let Some(name) = rollout_name(file) {
+                        listing.add(name.into(), lines::stamp(entry), Vec::new).push(entry.path());
+                    }
+                },
+            );
+            listing.unlisted.extend(unlisted);
+        }
+        lines::read_changed(Harness::Codex, &listing, memory, sink, |copies, rollout, output| {
+            // There are two while one is being moved or compressed. Neither keeps the other from being read.
+            let outcomes: Vec<_> =
+                copies.iter().map(|path: &PathBuf| follow(path, rollout, output)).collect();
+            outcomes.into_iter().collect()
+        })
     }
+}
+
+/// What stays the same of a rollout's path wherever it is kept. It holds the thread's id.
+fn rollout_name(file: &str) -> Option<&str> {
+    let name = file.rsplit('/').next()?;
+    name.strip_suffix(".zst").unwrap_or(name).strip_suffix(".jsonl")
+}
+
+fn follow(path: &Path, rollout: &mut Rollout, output: &mut Output<'_>) -> anyhow::Result<()> {
+    let tail = Tail::open(path, rollout.position)?;
+    if tail.is_at_start() {
+        let file = path.file_name().unwrap_or_default().to_string_lossy();
+        *rollout = Rollout::new(rollout_name(&file).unwrap_or_default());
+    }
+    rollout.position = tail.read(|line| rollout.take(line, output))?;
+    rollout.flush(output);
+    output.complain(rollout.position.complaint(path));
+    Ok(())
 }

@@ -46,6 +46,12 @@ macro_rules! needle {
 }
 pub(crate) use needle;
 
+/// Whether a dotted version is `release` or a later one.
+pub fn is_at_least(version: Option<&str>, release: &[u32]) -> bool {
+    let numbers = version.unwrap_or_default().split('.').map_while(|number| number.parse::<u32>().ok());
+    numbers.ge(release.iter().copied())
+}
+
 /// For noticing change. Should another build hash differently, logs are merely read again.
 fn digest(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(value)

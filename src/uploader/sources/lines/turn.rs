@@ -109,6 +109,11 @@ impl OpenRequest {
         &mut self.request
     }
 
+    /// Whether the model called anything.
+    pub fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     pub fn has_call(&self, id: &str) -> bool {
         self.calls.iter().any(|call| call.id == id)
     }

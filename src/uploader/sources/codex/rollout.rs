@@ -1,0 +1,388 @@
+//! Turns the lines of one thread's rollout into requests.
+
+use anyhow::Context;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::line::{self, Info, Item, Kind, Line, McpResult, Meta, Payload, Usage};
+use crate::protocol::{ComponentKind, Harness, ServiceTier};
+use crate::uploader::sources::lines::{
+    Attribution, OpenRequest, Output, Place, Position, Turn, is_at_least, names,
+};
+use crate::uploader::sources::request_id;
+
+const DEFAULT_PROVIDER: &str = "openai";
+const DEFAULT_AGENT: &str = "default";
+/// The first release known to write a record for each request.
+const WRITES_RECORDS: [u32; 2] = [0, 160];
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Rollout {
+    pub position: Position,
+    place: Place,
+    has_meta: bool,
+    /// The oldest thread that this one is known to descend from.
+    origin: String,
+    is_fork: bool,
+    /// Its history is kept in another thread's file, whose last count it may repeat.
+    continues_another: bool,
+    /// It was begun by a release that writes records, and has none yet: any count so far is a copy.
+    awaits_record: bool,
+    agent: Option<String>,
+    /// The command that the whole thread answers, and whether its call is yet to be counted.
+    command: Option<(String, bool)>,
+    branch: Option<String>,
+    provider: Option<String>,
+    model: Option<String>,
+    tier: Option<String>,
+    turn_id: Option<String>,
+    /// These lines are a copy of another thread's, under new times.
+    replaying: bool,
+    /// The model calls its tools from a script, so they show only as completed items.
+    scripted: bool,
+    turn: Turn,
+    /// The request whose calls are logged but whose usage, which comes after them, is not yet.
+    next: Option<OpenRequest>,
+    /// The latest request of this turn.
+    latest: Option<OpenRequest>,
+    total: Option<Usage>,
+    last_record: Option<Usage>,
+}
+
+impl Rollout {
+    pub fn new(file_name: &str) -> Self {
+        let id = names::name(file_name).unwrap_or(names::UNKNOWN).to_owned();
+        let place = Place { id: id.clone(), started_at: Timestamp::MAX, ..Place::default() };
+        Self { place, origin: id, ..Self::default() }
+    }
+
+    pub fn take(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
+        let kind = line::kind(bytes)?;
+        match kind {
+            Kind::SessionMeta => self.meta(serde_json::from_slice(bytes)?),
+            Kind::UserMessage => self.prompt(),
+            Kind::Compacted => {
+                // Some providers compact without reporting usage, and a request with calls was no summary.
+                if let Some(latest) = self.latest.as_mut().filter(|latest| !latest.has_calls()) {
+                    latest.edit().compaction = true;
+                }
+            }
+            Kind::EventMsg | Kind::ResponseItem | Kind::Other => {}
+            _ if line::is_irrelevant(kind, bytes) => {}
+            _ => {
+                let short = (kind == Kind::ItemCompleted).then(|| line::without_output(bytes)).flatten();
+                let short = short.as_deref().and_then(|short| serde_json::from_slice(short).ok());
+                let line = short.map_or_else(|| serde_json::from_slice(bytes), Ok)?;
+                self.event(kind, line, bytes, output)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn flush(&mut self, output: &mut Output<'_>) {
+        if let Some(latest) = &mut self.latest {
+            latest.flush(&self.place, output);
+        }
+    }
+
+    fn meta(&mut self, line: Line<Meta>) {
+        let meta = line.payload;
+        let identifier = |id: Option<&str>| id.and_then(names::name).map(String::from);
+        let spawn = &meta.source["subagent"]["thread_spawn"];
+        let parent_id = identifier(meta.parent_thread_id.as_deref().or(spawn["parent_thread_id"].as_str()));
+        let id = identifier(meta.id.as_deref()).unwrap_or_else(|| self.place.id.clone());
+        self.origin = meta.forked_from_id.clone().or(parent_id.clone()).unwrap_or_else(|| id.clone());
+        // Any later one is a copy of an ancestor's.
+        if std::mem::replace(&mut self.has_meta, true) {
+            self.is_fork |= id != self.place.id;
+            self.replaying |= id != self.place.id;
+            return;
+        }
+        let git = meta.git.unwrap_or_default();
+        self.place = Place {
+            id,
+            started_at: meta.timestamp.or(line.timestamp).unwrap_or(Timestamp::MAX),
+            parent_id,
+            directory: meta.cwd,
+            remote: git.repository_url.as_deref().map(without_credentials),
+            lines: None,
+        };
+        self.is_fork = meta.forked_from_id.is_some();
+        self.replaying = self.is_fork || self.place.parent_id.is_some();
+        self.continues_another = meta.history_base.is_some();
+
+        self.awaits_record = is_at_least(meta.cli_version.as_deref(), &WRITES_RECORDS);
+        self.branch = git.branch.as_deref().and_then(names::branch);
+        self.provider = identifier(meta.model_provider.as_deref());
+        if meta.source["subagent"] == "review" {
+            self.command = Some(("review".into(), true));
+        } else if meta.thread_source.as_deref() == Some("tui_side_chat") {
+            self.command = Some(("side".into(), true));
+        } else if self.place.parent_id.is_some() {
+            let role = meta.agent_role.as_deref().or(spawn["agent_role"].as_str());
+            let role =
+                role.or(meta.source["subagent"].as_str()).or(meta.source["subagent"]["other"].as_str());
+            self.agent = identifier(role.or(Some(DEFAULT_AGENT)));
+        }
+    }
+
+    fn event(
+        &mut self,
+        kind: Kind,
+        Line { timestamp, payload }: Line<Payload<'_>>,
+        bytes: &[u8],
+        output: &mut Output<'_>,
+    ) -> anyhow::Result<()> {
+        let call_id = payload.call_id.as_deref().unwrap_or_default();
+        match kind {
+            Kind::TaskStarted => self.enter_turn(&payload, output),
+            Kind::TurnContext => {
+                if self.turn_id.is_none() && payload.turn_id.is_some() {
+                    self.enter_turn(&payload, output);
+                }
+                self.model = payload.model.as_deref().and_then(names::model).or(self.model.take());
+            }
+            Kind::ThreadSettingsApplied => {
+                let settings = payload.thread_settings.context("no settings")?;
+                self.model = settings.model.as_deref().and_then(names::model).or(self.model.take());
+                let provider = settings.model_provider_id.as_deref().and_then(names::name);
+                self.provider = provider.map(Into::into).or(self.provider.take());
+                self.tier = settings.service_tier;
+            }
+            Kind::TokenUsageRecord => self.record(timestamp.context("no time")?, &payload, output)?,
+            Kind::TokenCount => {
+                if let Some(info) = payload.info {
+                    self.count(timestamp.context("no time")?, &info, output)?;
+                }
+            }
+            Kind::Message if payload.role.as_deref() == Some("user") => {
+                if let Some(skill) = line::typed_skill(payload.content) {
+                    self.turn.typed(ComponentKind::Skill, skill);
+                }
+            }
+            Kind::FunctionCall | Kind::CustomToolCall => self.call(kind, call_id, &payload),
+            Kind::LocalShellCall => self.next().call(call_id, ComponentKind::Tool, "shell"),
+            Kind::WebSearchCall => {
+                let next = self.next();
+                next.edit().web_searches = next.web_searches.saturating_add(1);
+                next.call("", ComponentKind::Tool, "web_search");
+            }
+            Kind::FunctionCallOutput if line::has_failed(bytes) => self.fail(call_id),
+            Kind::FunctionCallOutput => {
+                if let Some(child) = line::field_of_encoded(payload.output, "agent_id") {
+                    self.bequeath(call_id, &child, output);
+                }
+            }
+            Kind::McpToolCallEnd => {
+                let result = payload.result.and_then(|result| serde_json::from_str(result.get()).ok());
+                let failed =
+                    matches!(result, Some(McpResult::Err(_) | McpResult::Ok { is_error: Some(true) }));
+                let server = payload.invocation.context("no invocation")?.server;
+                self.completed(call_id, ComponentKind::Mcp, &server, failed);
+            }
+            Kind::ItemCompleted => self.item(&payload.item.context("no item")?, output),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn enter_turn(&mut self, payload: &Payload<'_>, output: &mut Output<'_>) {
+        self.turn_id = payload.turn_id.as_deref().map(Into::into);
+        // A copied turn began before this thread did. Ids hold their time to the millisecond.
+        let time_of = |id: &str| Uuid::parse_str(id).ok().filter(|id| id.get_version_num() == 7);
+        let earlier = match (self.turn_id.as_deref().and_then(time_of), time_of(&self.place.id)) {
+            (Some(turn), Some(thread)) => turn < thread,
+            _ => payload.started_at.is_some_and(|at| at < self.place.started_at.as_second()),
+        };
+        self.replaying = self.is_fork && earlier;
+        self.start_turn(output);
+    }
+
+    fn start_turn(&mut self, output: &mut Output<'_>) {
+        if let Some(latest) = self.latest.take() {
+            latest.close(&self.place, output);
+        }
+        // What had no usage by now was aborted, or was inherited and is counted in its own thread.
+        (self.next, self.turn) = (None, Turn::default());
+        if self.replaying {
+            return;
+        }
+        if self.place.parent_id.is_some() {
+            self.turn.start(output.recall(&self.place.id).unwrap_or_default());
+        }
+        if let Some((command, uncounted)) = &mut self.command {
+            self.turn.attribution.command = Some(command.clone());
+            if std::mem::take(uncounted) {
+                self.turn.typed(ComponentKind::Command, command);
+            }
+        }
+    }
+
+    fn prompt(&mut self) {
+        // Releases without turn ids start a turn with nothing but its prompt.
+        if self.turn_id.is_none() {
+            self.turn.start(Attribution::default());
+        }
+        if self.agent.is_none() {
+            self.turn.prompt();
+        }
+    }
+
+    fn next(&mut self) -> &mut OpenRequest {
+        self.next.get_or_insert_with(|| self.turn.next_request())
+    }
+
+    fn record(
+        &mut self,
+        at: Timestamp,
+        payload: &Payload<'_>,
+        output: &mut Output<'_>,
+    ) -> anyhow::Result<()> {
+        let usage = payload.usage.context("no usage")?;
+        let id = match payload.response_id.as_deref().filter(|id| !id.is_empty()) {
+            Some(response_id) => request_id(Harness::Codex, &[&response_id]),
+            None => {
+                request_id(Harness::Codex, &[&payload.turn_id.as_deref().context("no id")?, &usage.key()])
+            }
+        };
+        (self.last_record, self.awaits_record) = (Some(usage), false);
+        self.bill(id, at, payload.model.as_deref().and_then(names::model), usage, output);
+        Ok(())
+    }
+
+    /// Counts a `token_count` event, unless it repeats an earlier one or a record.
+    fn count(&mut self, at: Timestamp, info: &Info, output: &mut Output<'_>) -> anyhow::Result<()> {
+        let total = info.total_token_usage.context("no total")?;
+        let previous = self.total.replace(total);
+        let inherited = previous.is_none() && self.continues_another;
+        if previous == Some(total) || inherited || self.awaits_record {
+            return Ok(());
+        }
+        let before = previous.or((self.origin == self.place.id).then(Usage::default));
+        let usage = info.last_token_usage.or_else(|| total.since(before?)).context("no earlier total")?;
+        if usage.tokens().total() == 0
+            || self.last_record.take().is_some_and(|last| last.key() == usage.key())
+        {
+            return Ok(());
+        }
+        let scope = match &self.turn_id {
+            Some(turn_id) => turn_id.clone(),
+            // Unrelated threads can begin with the same counts, but do not go on to match twice.
+            None if usage == total => self.origin.clone(),
+            None => usage.key(),
+        };
+        self.bill(request_id(Harness::Codex, &[&scope, &total.key()]), at, None, usage, output);
+        Ok(())
+    }
+
+    fn bill(
+        &mut self,
+        id: String,
+        at: Timestamp,
+        model: Option<String>,
+        usage: Usage,
+        output: &mut Output<'_>,
+    ) {
+        let mut open = self.next.take().unwrap_or_else(|| self.turn.next_request());
+        let request = open.edit();
+        let model = model.or_else(|| self.model.clone());
+        (request.id, request.at, request.tokens) = (id, at, usage.tokens());
+        request.model_unknown = model.is_none();
+        request.model = model.unwrap_or_else(|| names::UNKNOWN.into());
+        request.provider = self.provider.as_deref().unwrap_or(DEFAULT_PROVIDER).into();
+        request.service_tier = match self.tier.as_deref() {
+            Some("priority" | "fast") => ServiceTier::Priority,
+            Some("flex") => ServiceTier::Flex,
+            _ => ServiceTier::Standard,
+        };
+        // A copy must not lend the original anything of this thread's.
+        if !self.replaying {
+            (request.agent, request.branch) = (self.agent.clone(), self.branch.clone());
+        }
+        self.place.started_at = self.place.started_at.min(at);
+        if let Some(previous) = self.latest.replace(open) {
+            previous.close(&self.place, output);
+        }
+    }
+
+    fn call(&mut self, kind: Kind, id: &str, payload: &Payload<'_>) {
+        let tool = payload.name.as_deref().unwrap_or_default();
+        let server = payload.namespace.as_deref().unwrap_or(tool).strip_prefix("mcp__");
+        // Begun before any skill is loaded, which only later requests run under.
+        self.next();
+        if kind == Kind::CustomToolCall && tool == "exec" {
+            self.scripted = true;
+        } else if let Some(server) = server {
+            self.next().call(id, ComponentKind::Mcp, server.split("__").next().unwrap_or(server));
+        } else if tool == "spawn_agent" {
+            let agent = line::field_of_encoded(payload.arguments, "agent_type");
+            self.next().call(id, ComponentKind::Subagent, agent.as_deref().unwrap_or(DEFAULT_AGENT));
+        } else if let Some(skill) = line::skill_read_by(payload.arguments).and_then(names::name) {
+            self.next().call(id, ComponentKind::Skill, skill);
+            self.turn.loaded(skill);
+        } else {
+            self.next().call(id, ComponentKind::Tool, tool);
+        }
+    }
+
+    fn item(&mut self, item: &Item<'_>, output: &mut Output<'_>) {
+        let id = item.id.as_deref().unwrap_or_default();
+        let (kind, name) = match item.kind.as_deref().unwrap_or_default() {
+            "UserMessage" => return self.prompt(),
+            "SubAgentActivity" => {
+                return item.agent_thread_id.iter().for_each(|child| self.bequeath(id, child, output));
+            }
+            "CommandExecution" => match line::skill_read_by(item.command).and_then(names::name) {
+                Some(skill) => (ComponentKind::Skill, skill),
+                None => (ComponentKind::Tool, "exec_command"),
+            },
+            "McpToolCall" => (ComponentKind::Mcp, item.server.as_deref().unwrap_or_default()),
+            "FileChange" => (ComponentKind::Tool, "apply_patch"),
+            "ImageView" => (ComponentKind::Tool, "view_image"),
+            _ => return,
+        };
+        self.completed(id, kind, name, matches!(item.status.as_deref(), Some("failed" | "declined")));
+    }
+
+    /// A call has ended. It is counted here only if a script made it.
+    fn completed(&mut self, id: &str, kind: ComponentKind, name: &str, failed: bool) {
+        if self.scripted
+            && self.caller(id).is_none()
+            && let Some(request) = self.next.as_mut().or(self.latest.as_mut())
+        {
+            request.call(id, kind, name);
+            if kind == ComponentKind::Skill {
+                self.turn.loaded(name);
+            }
+        }
+        if failed {
+            self.fail(id);
+        }
+    }
+
+    fn fail(&mut self, id: &str) {
+        for request in self.next.iter_mut().chain(&mut self.latest) {
+            request.fail(id, &mut self.turn);
+        }
+    }
+
+    fn caller(&self, id: &str) -> Option<&OpenRequest> {
+        self.next.iter().chain(&self.latest).find(|request| request.has_call(id))
+    }
+
+    /// Leaves a sub-agent the command and skill of the request that started it.
+    fn bequeath(&self, call_id: &str, child: &str, output: &mut Output<'_>) {
+        let attribution = self.caller(call_id).map(|caller| Attribution::of(caller)).unwrap_or_default();
+        if !self.replaying && attribution != Attribution::default() && names::name(child).is_some() {
+            output.note(child.into(), &attribution);
+        }
+    }
+}
+
+fn without_credentials(remote: &str) -> String {
+    match remote.split_once("://") {
+        Some((scheme, rest)) => format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest)),
+        None => remote.into(),
+    }
+}
