@@ -21,6 +21,8 @@ const DAY: i64 = 86_400;
 /// Where rates may change: in time, and with the length of the prompt.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cuts {
+    /// Whether rates depend on the request's own model.
+    by_model: bool,
     /// Seconds of each UTC day.
     daily: BTreeSet<i64>,
     instants: BTreeSet<Timestamp>,
@@ -29,8 +31,8 @@ pub struct Cuts {
 }
 
 impl Cuts {
-    pub fn new() -> Self {
-        Self { daily: [0].into(), instants: BTreeSet::new(), prompts: [0].into() }
+    pub fn new(by_model: bool) -> Self {
+        Self { by_model, daily: [0].into(), instants: BTreeSet::new(), prompts: [0].into() }
     }
 
     /// The catalogue's bands are known only for a given tier and time.
@@ -59,6 +61,7 @@ impl Cuts {
 pub struct Cell {
     /// One for each dimension asked for.
     pub labels: Vec<Option<String>>,
+    /// 0 unless cut by model.
     pub model_id: i32,
     pub tier: ServiceTier,
     pub at: Timestamp,
@@ -89,7 +92,7 @@ pub async fn each_cell(
     mut take: impl FnMut(Cell) -> Result<()>,
 ) -> Result<()> {
     let (starts, prompts) = (cuts.starts(slice.period), Vec::from_iter(cuts.prompts.iter().copied()));
-    let mut sql = select(slice, dimensions, &starts, &prompts);
+    let mut sql = select(slice, dimensions, cuts.by_model, &starts, &prompts);
     let mut rows = sql.build().persistent(false).fetch(connection);
     while let Some(row) = rows.try_next().await? {
         take(read(&row, dimensions.len(), &starts, &prompts)?)?;
@@ -97,7 +100,13 @@ pub async fn each_cell(
     Ok(())
 }
 
-fn select(slice: &Slice, dimensions: &[Dimension], starts: &[Timestamp], prompts: &[i64]) -> Sql {
+fn select(
+    slice: &Slice,
+    dimensions: &[Dimension],
+    by_model: bool,
+    starts: &[Timestamp],
+    prompts: &[i64],
+) -> Sql {
     let stored: Vec<_> = dimensions.iter().map(|dimension| Stored::of(*dimension)).collect();
     let mut sql = Sql::new("select ");
     for index in 0..stored.len() {
@@ -109,8 +118,9 @@ fn select(slice: &Slice, dimensions: &[Dimension], starts: &[Timestamp], prompts
         ") as stretch, width_bucket(case when from_total then 0 else
                 uncached_input::bigint + cache_read + cache_write_5m + cache_write_1h end, ",
     );
-    sql.push_bind(prompts).push(
-        ") as band, model_id, service_tier, billing, price_source,
+    sql.push_bind(prompts).push(") as band, ").push(if by_model { "model_id" } else { "0 as model_id" });
+    sql.push(
+        ", service_tier, billing, price_source,
            count(*) filter (where uncached_input | cache_read | cache_write_5m | cache_write_1h | output <> 0) as requests,
            sum(uncached_input) as uncached_input, sum(cache_read) as cache_read,
            sum(cache_write_5m) as cache_write_5m, sum(cache_write_1h) as cache_write_1h,

@@ -147,7 +147,7 @@ async fn compare(
     let mut slice = Slice::resolve(&mut connection, caller, filter).await?;
     cells::bound(&mut connection, &mut slice).await?;
 
-    let mut cuts = Cuts::new();
+    let mut cuts = Cuts::new(matches!(scenario, Scenario::WithoutCache(_)));
     for tariff in scenario.tariffs() {
         cuts.add(tariff, ServiceTier::Standard, slice.period.start);
         cuts.add(tariff, ServiceTier::Standard, slice.period.end);
