@@ -28,6 +28,8 @@ pub struct Postmaster {
 impl Postmaster {
     /// Builds the cluster under another name and renames it, so an interrupted run leaves no half.
     pub fn initialize(&self) -> Result<()> {
+        // An `initdb` outlives an owner that is killed, and must end before its folder is reused.
+        let life = self.await_life()?;
         let unfinished = self.folder.path("unfinished");
         if unfinished.exists() {
             fs::remove_dir_all(&unfinished)?;
@@ -36,7 +38,8 @@ impl Postmaster {
             .command("initdb")
             .args(["--username=tollbook", "--encoding=UTF8", "--locale=C", "--data-checksums", "--no-sync"])
             .args(["--auth-local=trust", "--auth-host=reject", "--pgdata"])
-            .arg(&unfinished))?;
+            .arg(&unfinished)
+            .stdin(life))?;
         let (statements, mut writer) = std::io::pipe()?;
         writeln!(writer, "CREATE DATABASE tollbook")?;
         drop(writer);
@@ -76,11 +79,7 @@ impl Postmaster {
                 .command("pg_ctl")
                 .args(["stop", "--mode=fast", "--no-wait", "--pgdata"])
                 .arg(self.folder.path("data")))?;
-            let deadline = Instant::now() + PATIENCE;
-            while self.claim_life()?.is_none() {
-                ensure!(Instant::now() < deadline, "Postgres is still stopping. {}", self.end_of_log());
-                thread::sleep(POLL_INTERVAL);
-            }
+            self.await_life()?;
         }
         self.folder.tidy_sockets();
         Ok(())
@@ -112,6 +111,17 @@ impl Postmaster {
             Ok(()) => Ok(Some(life)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => bail!("cannot lock a file in the data folder: {error}"),
+        }
+    }
+
+    fn await_life(&self) -> Result<File> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            if let Some(life) = self.claim_life()? {
+                return Ok(life);
+            }
+            ensure!(Instant::now() < deadline, "Postgres is still stopping. {}", self.end_of_log());
+            thread::sleep(POLL_INTERVAL);
         }
     }
 

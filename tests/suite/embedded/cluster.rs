@@ -3,7 +3,6 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use nix::sys::signal::{Signal, kill, killpg};
@@ -12,12 +11,13 @@ use sqlx::Connection;
 use tollbook::server::embedded::Cluster;
 
 use super::{open_folder, query};
+use crate::support::{isolated, wait_for};
 
 const HOLD_VARIABLE: &str = "TOLLBOOK_TEST_HOLD";
 
 /// Runs the calling test again in a process of its own, where [`hold_if_asked`] takes over.
 fn holder_command(what: &Path) -> Command {
-    let mut command = Command::new(env::current_exe().unwrap());
+    let mut command = isolated(env::current_exe().unwrap(), "/".as_ref());
     command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env(HOLD_VARIABLE, what);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0);
     command
@@ -49,14 +49,6 @@ fn signal_group(mut child: Child, signal: Signal) {
 
 fn status_file(data_dir: &Path) -> PathBuf {
     data_dir.join("postgres/data/postmaster.pid")
-}
-
-fn wait_until(what: &str, condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !condition() {
-        assert!(Instant::now() < deadline, "timed out waiting until {what}");
-        thread::sleep(Duration::from_millis(10));
-    }
 }
 
 #[tokio::test]
@@ -122,7 +114,7 @@ fn a_killed_postgres_comes_back_with_its_commits_even_if_its_id_was_reused() {
     query(&cluster, "CREATE TABLE kept AS SELECT generate_series(1, 100)");
     let killed = Pid::from_raw(cluster.process_id().unwrap() as i32);
     kill(killed, Signal::SIGKILL).unwrap();
-    wait_until("Postgres is gone", || kill(killed, None).is_err());
+    wait_for("Postgres is gone", || kill(killed, None).is_err());
 
     let path = status_file(cluster.data_dir());
     let owner = path.metadata().unwrap().uid();
@@ -142,7 +134,7 @@ fn a_throwaway_cluster_goes_when_its_owner_is_killed() {
     let life = fs::File::open(data_dir.join("postgres/running.lock")).unwrap();
     assert!(life.try_lock().is_err());
     signal_group(owner, Signal::SIGKILL);
-    wait_until("its folder and processes are gone", || !data_dir.exists() && life.try_lock().is_ok());
+    wait_for("its folder and processes are gone", || !data_dir.exists() && life.try_lock().is_ok());
 }
 
 #[test]

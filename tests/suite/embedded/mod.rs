@@ -10,6 +10,8 @@ use std::os::unix::fs::PermissionsExt;
 use tempfile::TempDir;
 use tollbook::server::embedded::Cluster;
 
+use crate::support::succeed;
+
 /// A folder that Postgres can enter even when the tests run as root.
 fn open_folder() -> TempDir {
     tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir_in("/tmp").unwrap()
@@ -20,7 +22,5 @@ fn query(cluster: &Cluster, sql: &str) -> String {
 }
 
 fn query_at(cluster: &Cluster, url: &str, sql: &str) -> String {
-    let output = cluster.program("psql").args(["-XAtq", "-d", url, "-c", sql]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().into()
+    succeed(cluster.program("psql").args(["-XAtq", "-d", url, "-c", sql])).trim().into()
 }
