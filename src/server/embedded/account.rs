@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nix::unistd::{User, getegid, geteuid};
 
 #[derive(Clone, Copy)]
@@ -59,21 +59,19 @@ impl Account {
         Ok(())
     }
 
-    /// Lets this account pass through the data folder. Folders above it are not ours to change.
-    pub fn admit_to(self, data_dir: &Path) -> Result<()> {
+    /// Lets this account pass through the data folder, and says whether it can now get there.
+    /// Folders above it are not ours to change.
+    pub fn admit_to(self, data_dir: &Path) -> Result<bool> {
         if !self.is_borrowed() || self.can_enter(data_dir) {
-            return Ok(());
+            return Ok(true);
         }
-        if let Some(closed) = data_dir.ancestors().skip(1).filter(|folder| !self.can_enter(folder)).last() {
-            bail!(
-                "Postgres cannot run as root, and no other user may enter {}; set TOLLBOOK_DATA_DIR to a \
-                 folder outside it, such as /var/lib/tollbook",
-                closed.display()
-            );
+        if !data_dir.parent().is_some_and(|parent| self.can_enter(parent)) {
+            return Ok(false);
         }
         let mode = data_dir.metadata()?.mode();
         chown(data_dir, None, Some(self.group_id))?;
-        Ok(fs::set_permissions(data_dir, Permissions::from_mode(mode & !0o070 | 0o010))?)
+        fs::set_permissions(data_dir, Permissions::from_mode(mode & !0o070 | 0o010))?;
+        Ok(true)
     }
 
     /// Asks the system, since mode bits alone leave out access lists.

@@ -72,9 +72,9 @@ pub fn install_command(major_version: Option<u32>) -> String {
     } else if cfg!(windows) {
         format!("winget install PostgreSQL.PostgreSQL.{}", major_version.unwrap_or(18))
     } else if has("alpine-release") {
-        format!("apk add postgresql{0} postgresql{0}-contrib", versioned(""))
+        format!("apk add postgresql{}", versioned(""))
     } else if has("redhat-release") {
-        format!("sudo dnf install postgresql{0}-server postgresql{0}-contrib", versioned(""))
+        format!("sudo dnf install postgresql{}-server", versioned(""))
     } else if has("arch-release") {
         "sudo pacman -S postgresql".into()
     } else {

@@ -83,8 +83,9 @@ impl Cluster {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => None,
             Err(error) => return Err(error).context("cannot read data/PG_VERSION"),
         };
-        // A download should outlive a throwaway cluster, or every run would repeat it.
-        let downloads = || if is_throwaway { default_data_dir() } else { Ok(folder.data_dir.clone()) };
+        // A download must outlive a throwaway cluster, and lie where the account can run it.
+        let keeps_downloads = !is_throwaway && folder.is_reachable();
+        let downloads = || if keeps_downloads { Ok(folder.data_dir.clone()) } else { default_data_dir() };
         let postmaster = Postmaster { binaries: server_binaries(data_version, downloads)?, folder };
         let janitor = is_throwaway.then(|| spawn_janitor(&postmaster)).transpose()?;
         if data_version.is_none() {

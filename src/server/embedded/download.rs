@@ -3,12 +3,13 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use memchr::memmem;
+use nix::unistd::geteuid;
 use sha2::{Digest, Sha256};
 use url::Url;
 
@@ -30,6 +31,12 @@ pub fn binaries(parent: &Path) -> Result<Binaries> {
         cfg!(all(target_os = "linux", target_arch = "x86_64"))
             && Path::new("/lib64/ld-linux-x86-64.so.2").exists(),
         "a build is pinned only for x86-64 Linux with glibc"
+    );
+    let is_anothers = parent.metadata().is_ok_and(|folder| folder.uid() != 0);
+    ensure!(
+        !(geteuid().is_root() && is_anothers),
+        "root runs no programs from another user's folder; run this as the owner of {}",
+        parent.display()
     );
     // Named after the pins, so a release with new ones fetches its own.
     let pins = hex::encode(&Sha256::digest(PACKAGES)[..4]);

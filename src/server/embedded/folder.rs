@@ -1,8 +1,9 @@
 //! The cluster's files: `postgres/` in the data folder, closed to every other user.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{DirBuilder, File, OpenOptions, Permissions};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,8 @@ pub struct Folder {
     /// The same for every process and every restart, so a URL stays good.
     pub sockets: PathBuf,
     root: PathBuf,
+    /// `root`, open and inherited, where a folder above it (root's home, say) is closed to the account.
+    handle: Option<OwnedFd>,
 }
 
 impl Folder {
@@ -28,14 +31,21 @@ impl Folder {
         let data_dir = data_dir.canonicalize()?;
         let root = data_dir.join("postgres");
         let account = Account::for_folder(&root)?;
-        account.admit_to(&data_dir)?;
-        create_private(&root, account)?;
-        Ok(Self { account, data_dir, sockets: socket_folder(&root), root })
+        let is_reachable = account.admit_to(&data_dir)?;
+        ensure!(
+            is_reachable || cfg!(target_os = "linux"),
+            "Postgres cannot run as root, and no other user can reach this folder; set TOLLBOOK_DATA_DIR \
+             to another, such as /var/lib/tollbook"
+        );
+        let opened = create_private(&root, account)?;
+        // Unlike the standard library's, this copy stays open in the programs that are started.
+        let handle = (!is_reachable).then(|| nix::unistd::dup(&opened)).transpose()?;
+        Ok(Self { account, data_dir, sockets: socket_folder(&root, is_reachable), root, handle })
     }
 
     /// Whoever reaches the socket is the superuser, so its folder is the only lock on the database.
     pub fn prepare_sockets(&self) -> Result<()> {
-        create_private(&self.sockets, self.account)
+        create_private(&self.sockets, self.account).map(drop)
     }
 
     /// Removes a socket folder that is kept apart from the data, once it is empty.
@@ -47,6 +57,19 @@ impl Folder {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.join(name)
+    }
+
+    /// Whether the account can get to the data folder by its path.
+    pub fn is_reachable(&self) -> bool {
+        self.handle.is_none()
+    }
+
+    /// As [`Self::path`], for a program that runs as the account.
+    pub fn path_for_account(&self, name: &str) -> PathBuf {
+        match &self.handle {
+            Some(handle) => format!("/proc/self/fd/{}/{name}", handle.as_raw_fd()).into(),
+            None => self.path(name),
+        }
     }
 
     /// Opens one of the cluster's files for reading and appending, creating it for the account.
@@ -61,16 +84,16 @@ impl Folder {
 }
 
 /// The cluster's own folder where its path is short and needs no quoting, else one under `/tmp`.
-fn socket_folder(root: &Path) -> PathBuf {
+fn socket_folder(root: &Path, is_reachable: bool) -> PathBuf {
     let bytes = root.as_os_str().as_bytes();
     let is_plain = bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte));
-    if is_plain && bytes.len() <= LONGEST_SOCKET_FOLDER {
+    if is_reachable && is_plain && bytes.len() <= LONGEST_SOCKET_FOLDER {
         return root.to_owned();
     }
     format!("/tmp/tollbook-{}", hex::encode(&Sha256::digest(bytes)[..12])).into()
 }
 
-fn create_private(path: &Path, account: Account) -> Result<()> {
+fn create_private(path: &Path, account: Account) -> Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     let folder = OpenOptions::new()
         .read(true)
@@ -83,7 +106,7 @@ fn create_private(path: &Path, account: Account) -> Result<()> {
     let metadata = folder.metadata()?;
     ensure!(metadata.uid() == account.user_id, "{} belongs to another user", path.display());
     if metadata.mode() & 0o077 != 0 {
-        folder.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
+        folder.set_permissions(Permissions::from_mode(0o700))?;
     }
-    Ok(())
+    Ok(folder)
 }

@@ -30,7 +30,7 @@ impl Postmaster {
     pub fn initialize(&self) -> Result<()> {
         // An `initdb` outlives an owner that is killed, and must end before its folder is reused.
         let life = self.await_life()?;
-        let unfinished = self.folder.path("unfinished");
+        let unfinished = self.folder.path_for_account("unfinished");
         if unfinished.exists() {
             fs::remove_dir_all(&unfinished)?;
         }
@@ -78,7 +78,7 @@ impl Postmaster {
             run(self
                 .command("pg_ctl")
                 .args(["stop", "--mode=fast", "--no-wait", "--pgdata"])
-                .arg(self.folder.path("data")))?;
+                .arg(self.folder.path_for_account("data")))?;
             self.await_life()?;
         }
         self.folder.tidy_sockets();
@@ -136,7 +136,7 @@ impl Postmaster {
         }
 
         let mut postgres = self.command("postgres");
-        postgres.arg("-D").arg(self.folder.path("data")).arg("-k").arg(&self.folder.sockets);
+        postgres.arg("-D").arg(self.folder.path_for_account("data")).arg("-k").arg(&self.folder.sockets);
         // On the command line, where no configuration file can override them.
         postgres.args(["--port=5432", "--listen_addresses=", "--unix_socket_permissions=0700", "--fsync=on"]);
         // Postgres refuses to start while its last id is in use, unless told that it is an ancestor's.

@@ -69,6 +69,21 @@ async fn a_cluster_in_an_awkward_folder_is_durable_private_and_keeps_its_data() 
     assert_eq!(query(&Cluster::open(&data_dir).unwrap(), "SELECT value FROM kept"), "é");
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_cluster_runs_below_a_folder_that_stays_closed_to_other_users() {
+    let parent = open_folder();
+    fs::set_permissions(&parent, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+    let data_dir = parent.path().join("data");
+    let (first, second) = (Cluster::open(&data_dir).unwrap(), Cluster::open(&data_dir).unwrap());
+    drop(first);
+    query(&second, "ALTER SYSTEM SET work_mem = '7MB'");
+    drop(second);
+    assert!(!status_file(&data_dir).exists());
+    assert_eq!(query(&Cluster::open(&data_dir).unwrap(), "SHOW work_mem"), "7MB");
+    assert_eq!(parent.path().metadata().unwrap().mode() & 0o777, 0o700);
+}
+
 #[test]
 fn holders_that_start_at_once_share_one_postgres_and_the_last_stops_it() {
     let data_dir = open_folder();
