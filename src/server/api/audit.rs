@@ -23,7 +23,7 @@ pub fn routes() -> Routes {
     responses((status = OK, description = "Newest first.", content(
         (Page<AuditEntry, Count> = "application/json", example = json!({
             "data": [{
-                "id": 7, "at": "2026-12-01T10:00:00Z", "actor": "admin@example.com", "action": "user.change",
+                "id": 7, "at": "2026-12-01T10:00:00Z", "actor": "admin@example.com", "action": "user.update",
                 "detail": { "user": "lead@example.com", "role": "lead" }
             }],
             "totals": { "count": 1 }, "has_more": false, "next_page": null

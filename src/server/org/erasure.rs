@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use jiff_sqlx::ToSqlx;
 use serde_json::{Value, json};
-use sqlx::PgConnection;
+use sqlx::{AssertSqlSafe, PgConnection};
 
 use super::users::{self, User};
 use super::{Admin, audit, organisation};
@@ -13,6 +13,9 @@ use crate::server::{App, Result};
 pub(super) const NAMELESS_HOST: &str = "@erased.invalid";
 /// Where an audit entry keeps the address that a user had before.
 pub(super) const FORMER_EMAIL: &str = "former_email";
+/// Tables and columns whose text may mention a person. Everything else refers to users by id.
+const FREE_TEXT: [(&str, &str); 4] =
+    [("tokens", "name"), ("budgets", "name"), ("digests", "name"), ("deliveries", "body")];
 
 /// Deactivates the person, and replaces their addresses and names wherever those were recorded.
 pub async fn erase(app: &App, admin: &Admin, email: &str) -> Result<User> {
@@ -25,7 +28,7 @@ pub async fn erase(app: &App, admin: &Admin, email: &str) -> Result<User> {
     users::keep_an_admin(&mut transaction, &user).await?;
     let nameless = format!("person-{}{NAMELESS_HOST}", user.id);
     let mentions = mentions_of(&mut transaction, &user).await?;
-    follow_address(&mut transaction, &user.email, &nameless).await?;
+    replace_in_audit_log(&mut transaction, &user.email, &nameless).await?;
     sqlx::query("update audit_log set detail = detail - $2 - 'name' where detail ->> 'user' = $1")
         .bind(&nameless)
         .bind(FORMER_EMAIL)
@@ -34,7 +37,9 @@ pub async fn erase(app: &App, admin: &Admin, email: &str) -> Result<User> {
     sqlx::query("delete from tokens where user_id = $1").bind(user.id).execute(&mut *transaction).await?;
     for mention in mentions {
         replace_in_audit_log(&mut transaction, &mention, &nameless).await?;
-        replace_in_token_names(&mut transaction, &mention, &nameless).await?;
+        for column in FREE_TEXT {
+            replace_in_column(&mut transaction, column, &mention, &nameless).await?;
+        }
     }
     sqlx::query("update users set email = $2, name = null, role = 'member', erased_at = $3 where id = $1")
         .bind(user.id)
@@ -63,12 +68,8 @@ async fn mentions_of(transaction: &mut PgConnection, user: &User) -> Result<Vec<
     Ok(mentions.bind(user.id).bind(&user.email).bind(FORMER_EMAIL).fetch_all(transaction).await?)
 }
 
-/// Makes what refers to a user by address refer to their new one.
-pub(super) async fn follow_address(transaction: &mut PgConnection, old: &str, new: &str) -> Result<()> {
-    replace_in_audit_log(transaction, old, new).await
-}
-
-async fn replace_in_audit_log(transaction: &mut PgConnection, old: &str, new: &str) -> Result<()> {
+/// Also after a change of address, so that all of a person's entries are found under their present one.
+pub(super) async fn replace_in_audit_log(transaction: &mut PgConnection, old: &str, new: &str) -> Result<()> {
     let entries =
         sqlx::query_as("select id, detail from audit_log where strpos(lower(detail::text), lower($1)) > 0");
     // As it is spelt within JSON.
@@ -87,12 +88,26 @@ async fn replace_in_audit_log(transaction: &mut PgConnection, old: &str, new: &s
     Ok(())
 }
 
-async fn replace_in_token_names(transaction: &mut PgConnection, old: &str, new: &str) -> Result<()> {
-    let tokens = sqlx::query_as("select id, name from tokens where strpos(lower(name), lower($1)) > 0");
-    let tokens: Vec<(uuid::Uuid, String)> = tokens.bind(old).fetch_all(&mut *transaction).await?;
-    for (id, name) in tokens {
-        let rename = sqlx::query("update tokens set name = $2 where id = $1");
-        rename.bind(id).bind(replace_mentions(&name, old, new)).execute(&mut *transaction).await?;
+async fn replace_in_column(
+    transaction: &mut PgConnection,
+    (table, column): (&str, &str),
+    old: &str,
+    new: &str,
+) -> Result<()> {
+    let select =
+        format!("select distinct {column} from {table} where strpos(lower({column}), lower($1)) > 0");
+    let texts: Vec<String> =
+        sqlx::query_scalar(AssertSqlSafe(select)).bind(old).fetch_all(&mut *transaction).await?;
+    for text in texts {
+        let replaced = match serde_json::from_str(&text) {
+            Ok(mut message @ Value::Object(_)) => {
+                replace_in_json(&mut message, old, new);
+                message.to_string()
+            }
+            _ => replace_mentions(&text, old, new),
+        };
+        let update = AssertSqlSafe(format!("update {table} set {column} = $2 where {column} = $1"));
+        sqlx::query(update).bind(text).bind(replaced).execute(&mut *transaction).await?;
     }
     Ok(())
 }

@@ -209,7 +209,7 @@ async fn update(
         overwrite(transaction, &after, zone).await?;
         let mut detail = json!(after);
         detail["was"] = json!({ "team": before.team, "since": before.since, "until": before.until });
-        audit::record(transaction, actor, "membership.change", detail).await?;
+        audit::record(transaction, actor, "membership.update", detail).await?;
     }
     Ok(after)
 }

@@ -78,7 +78,7 @@ pub async fn change(app: &App, admin: &Admin, change: OrganisationChange) -> Res
     let after: Organisation = sqlx::query_as(
         "update organisation
          set name = coalesce($1, name), timezone = coalesce($2, timezone), remotes = coalesce($3, remotes),
-             days_ready = days_ready and not $4, price_version = price_version + $4::int
+             days_ready = days_ready and not $4
          returning *",
     )
     .bind(&change.name)
@@ -91,7 +91,7 @@ pub async fn change(app: &App, admin: &Admin, change: OrganisationChange) -> Res
         memberships::follow_timezone(&mut transaction, &after.zone()?).await?;
         finance::follow_timezone(&mut transaction).await?;
     }
-    audit::record(&mut transaction, admin, "organisation.change", &change).await?;
+    audit::record(&mut transaction, admin, "organisation.update", &change).await?;
     transaction.commit().await?;
     app.wake_jobs();
     Ok(after)
@@ -129,11 +129,11 @@ fn normal_remotes(typed: &[String]) -> Result<Vec<String>> {
 fn normal_remote(typed: &str) -> Result<String> {
     // The message leaves the text out, since a clone address may hold a password.
     let wrong = || Error::invalid("`remotes`: write each as a host, `host/owner` or `host/owner/repo`");
-    let address = match typed.contains("://") {
-        true => typed.to_owned(),
-        false => format!("ssh://{}", typed.replacen(':', "/", usize::from(typed.contains('@')))),
-    };
-    let address = url::Url::parse(&address).map_err(|_| wrong())?;
+    let (is_url, rest) = typed.split_once("://").map_or((false, typed), |(_, rest)| (true, rest));
+    let location = rest.rsplit('@').next().unwrap_or(rest);
+    // In `git@host:owner/repo` a path follows the colon, and in a URL a port.
+    let location = if is_url { location.into() } else { location.replacen(':', "/", 1) };
+    let address = url::Url::parse(&format!("https://{location}")).map_err(|_| wrong())?;
     let path = address.path().trim_end_matches(['/', '*']).trim_end_matches(".git");
     let remote = format!("{}{path}", address.host_str().ok_or_else(wrong)?.to_lowercase());
     if typed.contains(char::is_whitespace) || remote.contains(['*', ',']) {

@@ -136,7 +136,7 @@ pub(super) async fn update(
         .await?;
     let was = json!({ "team": before.name, "cost_centre": before.cost_centre });
     let detail = json!({ "team": name, "cost_centre": cost_centre, "was": was });
-    audit::record(transaction, actor, "team.change", detail).await?;
+    audit::record(transaction, actor, "team.update", detail).await?;
     Ok(Team { name, cost_centre, ..before })
 }
 

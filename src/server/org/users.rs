@@ -217,7 +217,7 @@ pub(in crate::server) async fn update(
         if find(transaction, &after.email).await?.is_some() {
             return Err(taken(&after.email));
         }
-        erasure::follow_address(transaction, &before.email, &after.email).await?;
+        erasure::replace_in_audit_log(transaction, &before.email, &after.email).await?;
         detail.insert(erasure::FORMER_EMAIL.into(), json!(before.email));
     }
     detail.extend((after.name != before.name).then(|| ("name".into(), json!(after.name))));
@@ -238,7 +238,7 @@ pub(in crate::server) async fn update(
         close_ways_in(transaction, after.id, false).await?;
     }
     detail.insert("user".into(), json!(after.email));
-    audit::record(transaction, actor, "user.change", detail).await?;
+    audit::record(transaction, actor, "user.update", detail).await?;
     Ok(after)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Only redirects are served here. The pages are the dashboard's, and call these functions.
 
+mod admission;
 mod attempts;
 pub mod invitations;
 pub mod logins;

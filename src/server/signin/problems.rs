@@ -28,6 +28,12 @@ impl From<Error> for Problem {
     }
 }
 
+impl From<sqlx::Error> for Problem {
+    fn from(error: sqlx::Error) -> Self {
+        Error::from(error).into()
+    }
+}
+
 /// What to tell the person. Anyone can write a link, so no text from it is ever shown.
 pub fn word_problem(code: &str) -> Option<&'static str> {
     Some(match code.parse().ok()? {
