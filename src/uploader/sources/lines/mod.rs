@@ -4,6 +4,8 @@ mod listing;
 pub mod names;
 mod output;
 mod reader;
+#[cfg(test)]
+pub mod testing;
 mod tracking;
 mod turn;
 

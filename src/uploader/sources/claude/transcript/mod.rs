@@ -1,10 +1,12 @@
 //! Turns the lines of one transcript, a session's or a sub-agent's, into requests.
 
+mod calls;
+
 use anyhow::Context;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::line::{self, AgentResult, Attachment, Block, BlockKind, Kind, Line, Message, Target, Usage};
+use super::line::{self, Attachment, BlockKind, Kind, Line, Message, Usage};
 use super::remainder::{Run, Sums, Total};
 use crate::protocol::{ComponentKind, Harness, Money, Request, Tokens};
 use crate::uploader::sources::lines::{
@@ -13,13 +15,10 @@ use crate::uploader::sources::lines::{
 use crate::uploader::sources::request_id;
 
 pub const ANTHROPIC: &str = "anthropic";
-const DEFAULT_AGENT: &str = "general-purpose";
 /// The `agentId` of requests that the session makes for itself, such as compactions.
 const HOUSEKEEPING: &str = "model-calls";
 /// The first release known to keep a record of each compaction's request.
 const RECORDS_COMPACTIONS: [u32; 3] = [2, 1, 358];
-/// How the texts begin that Claude Code writes in the person's name.
-const NOT_PROMPTS: [&str; 4] = ["<local-command-", "<bash-", "<task-notification", "[Request interrupted"];
 
 /// What a sub-agent gets from the call that started it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -144,15 +143,6 @@ impl Transcript {
             }
             None => Place { id: session.into(), ..place },
         }
-    }
-
-    fn awaits_agent(&self) -> bool {
-        let Some((latest, ..)) = &self.latest else { return false };
-        self.spawns
-            .iter()
-            .rev()
-            .take_while(|spawn| latest.has_call(&spawn.call_id))
-            .any(|spawn| !spawn.answered)
     }
 
     fn locate(&mut self, line: &Line<'_>, name: &str) {
@@ -284,101 +274,6 @@ impl Transcript {
         run.iter_mut().for_each(|run| run.sums.count(latest, 1));
     }
 
-    fn call(&mut self, block: &Block<'_>) {
-        let parent_id = self.agent_id.is_some().then(|| self.place().id);
-        let (Some((latest, _, own)), Some(tool)) = (&mut self.latest, block.name.as_deref()) else { return };
-        let id = block.id.as_deref().unwrap_or_default();
-        let target = || -> Target {
-            block.input.and_then(|input| serde_json::from_str(input.get()).ok()).unwrap_or_default()
-        };
-        match tool {
-            "Skill" => {
-                if let Some(skill) = target().skill.as_deref().and_then(names::name) {
-                    self.turn.loaded(skill);
-                    return latest.call(id, ComponentKind::Skill, skill);
-                }
-            }
-            "Agent" | "Task" if !latest.has_call(id) => {
-                let agent = target().subagent_type;
-                let agent = names::name(agent.as_deref().unwrap_or(DEFAULT_AGENT));
-                let (attribution, runs_skill) = (Attribution::of(latest), false);
-                self.spawns.push(Spawn {
-                    call_id: id.into(),
-                    own_at: own.then(|| latest.at.as_millisecond()),
-                    lineage: Lineage { agent: agent.map(Into::into), attribution, parent_id, runs_skill },
-                    answered: false,
-                    agent_id: None,
-                    last_tokens: None,
-                });
-                if let Some(agent) = agent {
-                    return latest.call(id, ComponentKind::Subagent, agent);
-                }
-            }
-            _ => {}
-        }
-        match tool.strip_prefix("mcp__").and_then(|rest| rest.split_once("__")) {
-            Some((server, _)) => latest.call(id, ComponentKind::Mcp, server),
-            None => latest.call(id, ComponentKind::Tool, tool),
-        }
-    }
-
-    fn user(&mut self, line: &Line<'_>, message: &Message<'_>) {
-        let mut results =
-            message.blocks().iter().filter(|block| block.kind == BlockKind::ToolResult).peekable();
-        if results.peek().is_some() {
-            return results.for_each(|result| self.result(line, result));
-        }
-        let opening = message.opening();
-        if line.is_meta == Some(true) {
-            if line.source_tool_use_id.is_none() {
-                let is_skill = opening.starts_with("Base directory for this skill:");
-                self.confirm_typed(if is_skill { ComponentKind::Skill } else { ComponentKind::Command });
-            }
-            return;
-        }
-        if line.is_compact_summary == Some(true) {
-            return;
-        }
-        self.run_is_open = false;
-        self.unfinished = !opening.starts_with("[Request interrupted");
-        if self.agent_id.is_some() || line.is_sidechain == Some(true) {
-            return;
-        }
-        let command = opening.starts_with("<command-").then(|| command_name(opening)).flatten();
-        let is_built_in_output = self.typed.take().is_some() && line.prompt_source.is_none();
-        if let Some(command) = command {
-            self.typed = Some(names::name(command).unwrap_or_default().into());
-        } else if !is_built_in_output
-            && line.prompt_source.as_deref() != Some("system")
-            && !NOT_PROMPTS.iter().any(|start| opening.starts_with(start))
-        {
-            self.turn.start(Attribution::default());
-            self.turn.prompt();
-        }
-    }
-
-    fn confirm_typed(&mut self, kind: ComponentKind) {
-        if let Some(name) = self.typed.take() {
-            self.turn.start(Attribution::default());
-            self.turn.prompt();
-            self.turn.typed(kind, &name);
-        }
-    }
-
-    fn result(&mut self, line: &Line<'_>, result: &Block<'_>) {
-        let id = result.id.as_deref().unwrap_or_default();
-        if let Some((latest, ..)) = self.latest.as_mut().filter(|_| result.is_error == Some(true)) {
-            latest.fail(id, &mut self.turn);
-        }
-        if let Some(spawn) = self.spawns.iter_mut().rfind(|spawn| spawn.call_id == id) {
-            spawn.answered = true;
-            let agent = line.tool_use_result.and_then(|agent| serde_json::from_str(agent.get()).ok());
-            if let Some(AgentResult { agent_id, usage }) = agent {
-                (spawn.agent_id, spawn.last_tokens) = (Some(agent_id), usage.as_ref().map(Usage::tokens));
-            }
-        }
-    }
-
     fn system(&mut self, line: &Line<'_>) {
         match (line.subtype.as_deref(), line.timestamp) {
             (Some("local_command"), _) => self.typed = None,
@@ -423,11 +318,6 @@ impl Transcript {
 
 fn identifier(text: Option<&str>) -> Option<&str> {
     text.and_then(names::name)
-}
-
-fn command_name(opening: &str) -> Option<&str> {
-    let (name, _) = opening.split_once("<command-name>")?.1.split_once('<')?;
-    Some(name.strip_prefix('/').unwrap_or(name))
 }
 
 /// The cloud that served a request, where the model's or the reply's id shows one.
