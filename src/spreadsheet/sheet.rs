@@ -63,10 +63,11 @@ impl Sheet {
         }
 
         let mut sheet = Self { present: Vec::new(), rows: Vec::new() };
-        let mut header = None;
+        let mut header: Option<Header> = None;
         for (line, record) in records(&text, separator) {
-            // Files joined end to end have several headers, not always of one layout.
-            if let Some(found) = finder.header(&record).with_context(|| format!("line {line}"))? {
+            let headings: Vec<_> = record.iter().map(key).collect();
+            if finder.is_header(&headings, header.as_ref(), sheet.rows.is_empty()) {
+                let found = finder.header(headings).with_context(|| format!("line {line}"))?;
                 sheet.present.extend(found.positions.iter().map(|(name, _)| name));
                 header = Some(found);
             } else if let Some(header) = &header {
@@ -93,7 +94,7 @@ impl Sheet {
 
 struct Header {
     positions: Vec<(&'static str, usize)>,
-    width: usize,
+    headings: Vec<String>,
 }
 
 impl Header {
@@ -103,7 +104,7 @@ impl Header {
             return Ok(None);
         }
         ensure!(
-            record.iter().skip(self.width).all(str::is_empty),
+            record.iter().skip(self.headings.len()).all(str::is_empty),
             "line {line} has more cells than the header; put quotes around a value that holds the separator"
         );
         let mut cells = Vec::new();
@@ -159,12 +160,21 @@ impl HeaderFinder {
         absent.map(|(column, _)| *column).collect()
     }
 
-    fn header(&self, record: &StringRecord) -> Result<Option<Header>> {
-        let headings: Vec<_> = record.iter().map(key).collect();
-        let missing = self.missing(&headings);
-        if missing.len() == self.0.len() || missing.iter().any(|column| column.is_required) {
-            return Ok(None);
+    /// Files joined end to end have several headers, but one cell like a heading may be a value.
+    fn is_header(&self, headings: &[String], current: Option<&Header>, is_above_data: bool) -> bool {
+        let missing = self.missing(headings);
+        let named = self.0.len() - missing.len();
+        if named == 0 || missing.iter().any(|column| column.is_required) {
+            return false;
         }
+        current.is_none_or(|current| {
+            let follows_a_title = is_above_data && named > current.positions.len();
+            let required = self.0.iter().filter(|(column, _)| column.is_required).count();
+            follows_a_title || required > 1 || current.headings == headings
+        })
+    }
+
+    fn header(&self, headings: Vec<String>) -> Result<Header> {
         let mut positions = Vec::new();
         for (column, keys) in &self.0 {
             let Some(key) = keys.iter().find(|key| headings.contains(key)) else { continue };
@@ -172,7 +182,7 @@ impl HeaderFinder {
             positions.extend(matches.next().map(|position| (column.name, position)));
             ensure!(matches.next().is_none(), "two columns are named `{}`; remove one", column.name);
         }
-        Ok(Some(Header { positions, width: record.len() }))
+        Ok(Header { positions, headings })
     }
 }
 

@@ -32,7 +32,7 @@ fn every_way_of_saving_a_table_gives_the_same_cells() {
             .into(),
         "Email\tTeam\na@example.com\tCafé, \"B\"\nb@example.com".into(),
         "email, team\n a@example.com ,  \"Café, \"\"B\"\"\" \nb@example.com, ".into(),
-        "email,team\na@example.com,\"Café, \"\"B\"\"\"\nteam,email\n,b@example.com".into(),
+        "email,team\na@example.com,\"Café, \"\"B\"\"\"\nEmail,Team\nb@example.com,".into(),
     ];
     for bytes in texts.iter().map(String::as_bytes).chain([utf16.as_slice()]) {
         let cells: Vec<_> = table(bytes).into_iter().map(|(_, cells)| cells).collect();
@@ -44,6 +44,12 @@ fn every_way_of_saving_a_table_gives_the_same_cells() {
 fn lines_are_counted_as_an_editor_shows_them() {
     let rows = table(b"Title\r\n\r\nemail,team\r\n\r\n\r\na,\"x\r\ny\"\r\nb,z");
     assert_eq!(rows, [(6, "a|x\ny".into()), (8, "b|z".into())]);
+}
+
+#[test]
+fn a_title_or_a_value_may_read_like_a_heading() {
+    let rows = table(b"Email\nemail,team\na,Email\nb,Work e-mail\n,Email");
+    assert_eq!(rows, [(3, "a|Email".into()), (4, "b|Work e-mail".into()), (5, "-|Email".into())]);
 }
 
 #[test]
