@@ -147,19 +147,27 @@ impl<'a> Spelling<'a> {
             return Ok(None);
         }
         let model = limits::fit_name(&model.context("it names no model")?);
-        // Words such as `Included` stand where there is no figure.
-        let cost = row.get(COST).and_then(|cell| self.costs.parse(cell)).and_then(Money::from_dollars);
         Ok(Some(Request {
             at: self.time(row)?,
             provider: PROVIDER.into(),
             model,
             tokens,
-            harness_cost_usd: cost.filter(|cost| *cost > Money::ZERO),
+            harness_cost_usd: self.cost(row)?,
             // A row can cover a whole agent run, so its size says nothing of long-context tiers.
             from_total: true,
             personal_id: true,
             ..Request::default()
         }))
+    }
+
+    fn cost(&self, row: &Row) -> Result<Option<Money>> {
+        // Words such as `Included` stand where there is no figure.
+        let Some(cell) = row.get(COST).filter(|cell| cell.contains(char::is_numeric)) else {
+            return Ok(None);
+        };
+        let cost = self.costs.parse(cell).and_then(Money::from_dollars);
+        let cost = cost.with_context(|| format!("`{cell}` under {COST} is not an amount of dollars"))?;
+        Ok((cost > Money::ZERO).then_some(cost))
     }
 
     fn tokens(&self, row: &Row) -> Result<Tokens> {

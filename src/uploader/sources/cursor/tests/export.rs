@@ -109,6 +109,7 @@ fn a_bad_or_uncharged_row_is_named_and_costs_only_itself() {
         "2026-12-13T10:00:00.004Z,\"Errored, No Charge\",auto,0,5,0,1,6,-",
         "2026-12-13T10:00:00.005Z,\"Aborted, Not Charged\",auto,,,,,,-",
         "########,Included,auto,0,5,0,1,6,",
+        "2026-12-13T10:00:00.007Z,On-Demand,auto,0,5,0,1,6,€0.33",
     ]);
     let read = import([&file], &ExportOptions::default());
     assert_eq!(read.totals(), (1, 5, 1));
@@ -118,6 +119,7 @@ fn a_bad_or_uncharged_row_is_named_and_costs_only_itself() {
         "line 3: its four counts add up to 1200001, but Total Tokens is 1234568",
         "line 4: `#REF!` under Input (w/o Cache Write) is not a number of tokens",
         "line 7: `########` is not a date",
+        "line 8: `€0.33` under Cost is not an amount of dollars",
     ];
     assert_eq!(skips, expected);
 }
