@@ -253,7 +253,8 @@ async fn definitions(pool: &PgPool, slice: &Slice) -> Result<Tallies> {
     // Who may see a definition, and whose team it is in, is decided as of now.
     let defined_now = format!("(select *, '{}'::timestamptz as at from definitions)", Timestamp::now());
     slice.push_from(&mut sql, &defined_now, &[Period::ALL], false);
-    sql.push(") d join users on users.id = d.user_id group by 1, 2, 3, 4, 5 order by 6 desc, 4");
+    sql.push(") d join (select id, email from users) owners on owners.id = d.user_id");
+    sql.push(" group by 1, 2, 3, 4, 5 order by 6 desc, 4");
     let mut versions: BTreeMap<Key, Vec<Version>> = BTreeMap::new();
     for version in sql.build_query_as::<Version>().persistent(false).fetch_all(pool).await? {
         versions.entry((version.kind, version.name_id)).or_default().push(version);
