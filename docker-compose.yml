@@ -84,7 +84,7 @@ services:
   distribute:
     <<: *tollbook
     profiles: [citus]
-    command: [distribute, --worker, "worker-1:5432", --worker, "worker-2:5432"]
+    command: distribute --coordinator coordinator:5432 --worker worker-1:5432 --worker worker-2:5432
     environment: *citus-environment
     healthcheck: { disable: true }
     depends_on:
@@ -95,8 +95,6 @@ services:
   coordinator:
     <<: *citus
     volumes: [coordinator:/var/lib/postgresql/data]
-    configs:
-      - { source: coordinator-name, target: /docker-entrypoint-initdb.d/002-coordinator-name.sql }
 
   worker-1:
     <<: *citus
@@ -105,10 +103,6 @@ services:
   worker-2:
     <<: *citus
     volumes: [worker-2:/var/lib/postgresql/data]
-
-configs:
-  coordinator-name:
-    content: SELECT citus_set_coordinator_host('coordinator', 5432);
 
 volumes:
   postgres:
