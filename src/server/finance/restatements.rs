@@ -67,14 +67,15 @@ pub(super) struct RecordedModel {
     pub provider: String,
     pub recorded: String,
     pub resolved: Option<String>,
+    /// A stand-in, which keeps its recorded name.
+    pub unknown: bool,
     pub name: String,
 }
 
 impl RecordedModel {
-    /// Leaves out stand-ins, which are neither named nor priced.
     pub async fn all(app: &App) -> Result<Vec<Self>> {
         let models = sqlx::query_as(
-            "select id, provider, recorded, nullif(resolved, '') as resolved, name from models where not unknown",
+            "select id, provider, recorded, nullif(resolved, '') as resolved, unknown, name from models",
         );
         Ok(models.fetch_all(&app.database.main).await?)
     }
@@ -186,7 +187,7 @@ fn select(book: &PriceBook, models: &[RecordedModel], extent: &Extent, zone: &Ti
 }
 
 async fn rename(app: &App, book: &PriceBook, models: &[RecordedModel]) -> Result<()> {
-    let renamed = models.iter().filter_map(|model| {
+    let renamed = models.iter().filter(|model| !model.unknown).filter_map(|model| {
         let name = book.model_name(&model.provider, &model.recorded, model.resolved.as_deref());
         (name != model.name).then_some((model.id, name))
     });

@@ -71,11 +71,5 @@ fn audited(server: &Server) -> String {
 }
 
 fn join(server: &Server, user: &str, team: &str, since: &str) {
-    server.database.sql(&format!(
-        "insert into teams (name) values ('{team}');
-         update memberships set until = '{since}', ends_at = '{since} 00:00Z';
-         insert into memberships (user_id, team_id, since, starts_at)
-         select users.id, teams.id, '{since}', '{since} 00:00Z' from users, teams
-         where email = '{user}' and teams.name = '{team}'"
-    ));
+    server.post("/v1/memberships", json!({ "user": user, "team": team, "since": since }));
 }

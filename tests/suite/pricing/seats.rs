@@ -120,3 +120,17 @@ fn the_cost_report_follows_a_move_in_mid_month_and_equals_the_ledger() {
         server.get(&format!("/v1/reports/costs?{wrong}")).problem(400);
     }
 }
+
+#[test]
+fn a_seat_covers_the_same_requests_whether_they_came_before_or_after_it() {
+    let server = Server::start();
+    let kinds = |day: &str| {
+        let mut stand_in = on("anthropic", "opencode-default", sonnet(&format!("stand-in {day}"), day));
+        stand_in["model_unknown"] = true.into();
+        [stand_in, on("Anthropic", "novel", sonnet(&format!("unpriced {day}"), day)), sonnet(day, day)]
+    };
+    server.push(&server.admin, &kinds("2026-03-01"));
+    change(&server, "POST", "/v1/seats", seat("admin@example.com", "2026-01-01"));
+    server.push(&server.admin, &kinds("2026-03-02"));
+    assert_eq!(server.by("billing", "requests"), json!({ "subscription": 6 }));
+}

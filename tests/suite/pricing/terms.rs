@@ -165,3 +165,16 @@ fn restating_survives_a_crash_and_pushes_made_meanwhile() {
     assert_eq!(table(&server, "/v1/usage", "requests cost_usd list_cost_usd"), ["15600 46.8 234"]);
     server.assert_rollups_equal_the_ledger();
 }
+
+#[test]
+fn terms_start_at_the_organisations_midnight_also_after_its_zone_changes() {
+    let server = Server::start();
+    server.push(&server.admin, &[request("a", "2026-02-28T20:00:00Z", 1_000_000)]);
+    change(&server, "POST", "/v1/discounts", json!({ "percent": "20", "since": "2026-03-01" }));
+    assert_eq!(server.totals("")["cost_usd"], "15");
+    change(&server, "PATCH", "/v1/organisation", json!({ "timezone": "Asia/Kolkata" }));
+    assert_eq!(
+        table(&server, "/v1/reports/costs?month=2026-02&through=2026-03", "month total_usd"),
+        ["2026-03 12"]
+    );
+}
