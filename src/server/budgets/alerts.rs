@@ -1,6 +1,7 @@
 //! Finds the thresholds that spend has reached, and queues one message for each.
 
-use std::time::{Duration, Instant};
+use std::collections::HashSet;
+use std::time::Duration;
 
 use jiff::{Timestamp, ToSpan, Zoned};
 use jiff_sqlx::ToSqlx;
@@ -17,8 +18,8 @@ use crate::server::{App, Result};
 
 /// A period still alerts for this long after its end, since laptops push late.
 const LATE_DAYS: i32 = 35;
-/// A check is followed by a rest this many times as long, so its share of the database stays small.
-const REST_FACTOR: u32 = 30;
+/// Many budgets take longer to check, so they are checked less often.
+const REST_PER_BUDGET: Duration = Duration::from_millis(20);
 /// Turns are further apart than this anyway.
 const SHORTEST_REST: Duration = Duration::from_secs(3);
 const LONGEST_REST: Duration = Duration::from_secs(60);
@@ -56,12 +57,11 @@ pub(super) async fn check_when_rested(app: &App, operator: &Caller) -> Result<()
     .bind(now.timestamp().to_sqlx())
     .fetch_all(&app.database.main)
     .await?;
-    let mut reading = Duration::ZERO;
     for period in [BudgetPeriod::Week, BudgetPeriod::Month] {
         let budgets = Vec::from_iter(watched.iter().filter(|budget| budget.period == period));
-        reading += check(app, operator, &budgets, period, &now).await?;
+        check(app, operator, &budgets, period, &now).await?;
     }
-    let rest = (reading * REST_FACTOR).min(LONGEST_REST);
+    let rest = (REST_PER_BUDGET * watched.len() as u32).min(LONGEST_REST);
     if rest > SHORTEST_REST {
         let resting = sqlx::query("update budget_pace set rest_until = $1");
         resting.bind((Timestamp::now() + rest).to_sqlx()).execute(&app.database.main).await?;
@@ -69,16 +69,15 @@ pub(super) async fn check_when_rested(app: &App, operator: &Caller) -> Result<()
     Ok(())
 }
 
-/// Returns how long reading usage took.
 async fn check(
     app: &App,
     operator: &Caller,
     budgets: &[&Watched],
     period: BudgetPeriod,
     now: &Zoned,
-) -> Result<Duration> {
+) -> Result<()> {
     let Some(since) = budgets.iter().map(|budget| budget.watched_since).min() else {
-        return Ok(Duration::ZERO);
+        return Ok(());
     };
     let since = since.clamp((now - LATE_DAYS.days()).timestamp(), now.timestamp());
     let earlier = std::iter::successors(Some(Span::around(now, period)), |span| Some(span.previous()));
@@ -86,12 +85,10 @@ async fn check(
     spans.reverse();
     let (first, last) = (&spans[0], &spans[spans.len() - 1]);
 
-    let started = Instant::now();
     let subjects = budgets.iter().map(|budget| &budget.subject).collect();
     let bounds = (first.start.timestamp(), last.end.timestamp());
     let spending =
         Spending::load(app, operator, subjects, bounds, Cadence::from(period).width(), now).await?;
-    let reading = started.elapsed();
 
     let alerted: Vec<(i32, jiff_sqlx::Date, i32)> = sqlx::query_as(
         "select budget_id, first_day, threshold from budget_alerts where period = $1 and first_day >= $2",
@@ -100,7 +97,7 @@ async fn check(
     .bind(first.first_day().to_sqlx())
     .fetch_all(&app.database.main)
     .await?;
-    let alerted: std::collections::HashSet<_> =
+    let alerted: HashSet<_> =
         alerted.into_iter().map(|(id, day, threshold)| (id, day.to_jiff(), threshold)).collect();
     for budget in budgets {
         let series = spending.of(&budget.subject);
@@ -114,7 +111,7 @@ async fn check(
             }
         }
     }
-    Ok(reading)
+    Ok(())
 }
 
 async fn raise(app: &App, budget: &Watched, span: &Span, threshold: i32, spent: &Measures) -> Result<()> {

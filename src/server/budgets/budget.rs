@@ -173,13 +173,13 @@ pub async fn create(app: &App, admin: &Admin, new: NewBudget) -> Result<Signed<B
         "insert into budgets (name, period, limit_usd, alert_at, team_id, user_id, project, watched_since)
          values ($1, $2, $3, $4, $5, $6, $7, $8) returning id",
     )
-    .bind(name)
+    .bind(&name)
     .bind(new.period)
     .bind(checked_limit(new.limit_usd)?)
     .bind(&alert_at)
     .bind(team_id)
     .bind(user_id)
-    .bind(project)
+    .bind(&project)
     .bind(Timestamp::now().to_sqlx())
     .fetch_one(&mut *transaction)
     .await?;
@@ -213,7 +213,7 @@ pub async fn change(app: &App, admin: &Admin, id: i32, change: BudgetChange) -> 
          where id = $1",
     )
     .bind(id)
-    .bind(name)
+    .bind(&name)
     .bind(change.period)
     .bind(limit)
     .bind(&alert_at)
@@ -235,7 +235,7 @@ pub async fn change(app: &App, admin: &Admin, id: i32, change: BudgetChange) -> 
     let hooked =
         webhook::set(&mut transaction, Owner::Budget(id), change.webhook_url, change.signing_secret).await?;
     let detail = json!({
-        "id": id, "name": name.unwrap_or(&before.name), "period": change.period, "limit_usd": limit,
+        "id": id, "name": name.unwrap_or(before.name), "period": change.period, "limit_usd": limit,
         "alert_at": alert_at, "webhook": hooked.summary,
     });
     audit::record(&mut transaction, admin, "budget.change", detail).await?;

@@ -29,15 +29,16 @@ pub async fn run_pending(app: &App) -> Result<()> {
     deliveries::start_due(app).await.and(alerted).and(reported)
 }
 
-fn checked_name<'a>(field: &str, text: &'a str) -> Result<&'a str> {
+async fn team_id(connection: &mut sqlx::PgConnection, name: &str) -> Result<i32> {
+    let name = checked_name("team", name)?;
+    let id = sqlx::query_scalar("select id from teams where lower(name) = lower($1)").bind(&name);
+    id.fetch_optional(connection).await?.ok_or_else(|| Error::NotFound(format!("there is no team `{name}`")))
+}
+
+fn checked_name(field: &str, text: &str) -> Result<String> {
     let name = text.trim();
     if name.is_empty() || name.len() > NAME_BYTES || name.contains(char::is_control) {
         return Err(Error::Invalid(format!("`{field}` must be one line of 1 to {NAME_BYTES} bytes")));
     }
-    Ok(name)
-}
-
-async fn team_id(connection: &mut sqlx::PgConnection, name: &str) -> Result<i32> {
-    let id = sqlx::query_scalar("select id from teams where name = $1").bind(name.trim());
-    id.fetch_optional(connection).await?.ok_or_else(|| Error::NotFound(format!("there is no team `{name}`")))
+    Ok(name.into())
 }

@@ -125,7 +125,7 @@ impl DigestTerms {
         if self.filter.starting_at.is_some() || self.filter.ending_at.is_some() {
             return Err(Error::invalid("a digest's `filter` takes no dates: `every` sets its period"));
         }
-        let name = checked_name("name", &self.name)?.into();
+        let name = checked_name("name", &self.name)?;
         Ok(Self { name, group_by: Grouping::by(self.group_by).dimensions(), ..self })
     }
 
