@@ -10,7 +10,7 @@ pub mod organisation;
 pub mod repairs;
 pub mod roster;
 pub mod teams;
-mod text;
+pub(super) mod text;
 pub mod tokens;
 pub mod users;
 
