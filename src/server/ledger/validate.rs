@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Deserializer};
 use serde::de::{DeserializeOwned, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::protocol::limits::{BATCH_ROWS, CALLS_PER_REQUEST, DEFINITIONS, NAME_BYTES, TOKENS};
