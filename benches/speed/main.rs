@@ -2,7 +2,14 @@
 //!
 //! Each figure is shown beside a reference measured in the same run, and each timed answer is checked.
 
+mod agentsview;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/suite/opencode/database.rs"]
+mod database;
+#[path = "../../tests/suite/logs/generate.rs"]
+mod generate;
 mod laptop;
+mod logs;
 mod measure;
 mod organisation;
 mod reads;
@@ -10,6 +17,8 @@ mod reads;
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
 mod writes;
+
+use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
@@ -44,6 +53,12 @@ struct Arguments {
     /// Use this database and leave it filled, instead of a throwaway one. An empty one is filled first
     #[arg(long, value_name = "URL")]
     database: Option<String>,
+    /// The program to compare the uploader and the daily query with
+    #[arg(long, value_name = "PROGRAM")]
+    agentsview: Option<PathBuf>,
+    /// The program to compare the reading of logs with
+    #[arg(long, value_name = "PROGRAM")]
+    ccusage: Option<PathBuf>,
     /// Passed by `cargo bench`.
     #[arg(long, hide = true)]
     bench: bool,
@@ -55,10 +70,10 @@ fn main() {
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     println!("Seed {seed}, {} cores.", std::thread::available_parallelism().unwrap());
     if wanted(Part::Laptop) {
-        laptop::opencode(seed);
+        laptop::run(seed, arguments.agentsview.as_deref());
     }
     if wanted(Part::Logs) {
-        laptop::logs(seed);
+        logs::run(seed, arguments.ccusage.as_deref());
     }
     let steps: [(_, fn(&Organisation)); 4] = [
         (Part::Reads, reads::queries),

@@ -1,5 +1,6 @@
 //! Timing, memory, and the lines of the report.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 const LEAST_RUNS: usize = 3;
@@ -35,6 +36,23 @@ pub fn memory(process: u32, field: &str) -> f64 {
     line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap_or(0.0) / 1024.0
 }
 
+/// One run's time, peak memory in MiB (from GNU `time`) and output.
+pub fn run_once(command: &Command) -> (Duration, f64, String) {
+    let report = tempfile::NamedTempFile::new().unwrap();
+    let mut timed = Command::new("time");
+    timed.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    timed.current_dir(command.get_current_dir().unwrap()).args(["-f", "%M", "-o"]).arg(report.path());
+    let mut output = String::new();
+    let took =
+        time(|| output = crate::support::succeed(timed.arg(command.get_program()).args(command.get_args())));
+    (took, std::fs::read_to_string(report).unwrap().trim().parse::<f64>().unwrap() / 1024.0, output)
+}
+
+/// Above 1, tollbook is the smaller.
+pub fn compare_memory(work: &str, ours: f64, reference: &str, theirs: f64) {
+    println!("| {work} | {ours:.0} MiB | {reference}: {theirs:.0} MiB | {:.1}x |", theirs / ours);
+}
+
 pub fn heading(title: &str) {
     println!("\n## {title}\n\n| Work | tollbook | Reference | Ratio |\n|---|---|---|---|");
 }
@@ -52,5 +70,9 @@ pub fn figure(work: &str, value: impl std::fmt::Display) {
 pub fn compare(work: &str, ours: Duration, reference: &str, theirs: Duration) {
     let ratio = theirs.as_secs_f64() / ours.as_secs_f64();
     let decimals = if ratio < 10.0 { 2 } else { 0 };
-    println!("| {work} | {} | {reference}: {} | {ratio:.decimals$}x |", milliseconds(ours), milliseconds(theirs));
+    println!(
+        "| {work} | {} | {reference}: {} | {ratio:.decimals$}x |",
+        milliseconds(ours),
+        milliseconds(theirs)
+    );
 }

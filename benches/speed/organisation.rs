@@ -57,7 +57,12 @@ impl Organisation {
             days: DAYS,
             requests_per_day: 10_000.0 / f64::from(DAYS),
             requests_per_session,
-            now: TimeZone::UTC.to_datetime(Timestamp::now()).date().to_zoned(TimeZone::UTC).unwrap().timestamp(),
+            now: TimeZone::UTC
+                .to_datetime(Timestamp::now())
+                .date()
+                .to_zoned(TimeZone::UTC)
+                .unwrap()
+                .timestamp(),
         };
         let settings = [("TOLLBOOK_RATE_LIMIT", "1000000")];
         let server = match database {
@@ -67,7 +72,8 @@ impl Organisation {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let pool = runtime.block_on(Database::open(&server.database.url, 0)).unwrap().queries;
         let client = tollbook::outbound::client(&server.url.parse().unwrap(), Duration::from_secs(3_600));
-        let mut organisation = Self { company, server, tokens: Vec::new(), requests: 0, pool, runtime, client };
+        let mut organisation =
+            Self { company, server, tokens: Vec::new(), requests: 0, pool, runtime, client };
         heading(&format!("{people} people for a year, {shape:?}"));
         organisation.fill();
         organisation
@@ -79,10 +85,16 @@ impl Organisation {
         for person in (0..company.people).filter(|_| empty) {
             let user = company.email(person);
             server.post("/v1/users", json!({ "email": user }));
-            server.post("/v1/memberships", json!({ "user": user, "team": company.team(person), "since": company.date(0) }));
+            server.post(
+                "/v1/memberships",
+                json!({ "user": user, "team": company.team(person), "since": company.date(0) }),
+            );
             if person < company.teams {
                 let team = company.team(person);
-                server.post("/v1/budgets", json!({ "name": team, "team": team, "period": "1mo", "limit_usd": "1000" }));
+                server.post(
+                    "/v1/budgets",
+                    json!({ "name": team, "team": team, "period": "1mo", "limit_usd": "1000" }),
+                );
             }
             if person.is_multiple_of(10) {
                 let seat = json!({ "user": user, "plan": "Max", "harness": "claude", "usd_per_month": "100", "since": company.date(0) });
@@ -92,7 +104,10 @@ impl Organisation {
         self.tokens = (0..company.people).map(|person| self.token(person)).collect();
         if empty {
             let took = time(|| self.push_history());
-            figure("Generating and pushing it, a month at a time", format_args!("{:.0} s", took.as_secs_f64()));
+            figure(
+                "Generating and pushing it, a month at a time",
+                format_args!("{:.0} s", took.as_secs_f64()),
+            );
             self.server.database.sql("vacuum analyze");
             self.server.database.sql("checkpoint");
         }
@@ -125,12 +140,16 @@ impl Organisation {
     }
 
     pub fn token(&self, person: usize) -> String {
-        self.server.post("/v1/tokens", json!({ "user": self.company.email(person) }))["token"].as_str().unwrap().into()
+        self.server.post("/v1/tokens", json!({ "user": self.company.email(person) }))["token"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     /// Returns how many requests were new.
     pub fn push(&self, token: &str, body: &[u8]) -> usize {
-        let request = self.client.post(format!("{}/v1/batches", self.server.url)).header("content-encoding", "zstd");
+        let request =
+            self.client.post(format!("{}/v1/batches", self.server.url)).header("content-encoding", "zstd");
         let mut answer = request.header("authorization", format!("Bearer {token}")).send(body).unwrap();
         assert_eq!(answer.status(), 200, "{:?}", answer.body_mut().read_to_string());
         answer.body_mut().read_json::<BatchAnswer>().unwrap().accepted as usize

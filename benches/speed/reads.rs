@@ -58,11 +58,29 @@ pub fn queries(organisation: &Organisation) {
     for (work, span, path, keys, joins) in [
         ("Model by day, 30 days", month, daily.into(), day("UTC"), ""),
         ("Model by day, a year", year, format!("{daily}&limit=10000"), day("UTC"), ""),
-        ("Team by month, a year", year, "usage?group_by=team&bucket_width=1mo".into(), "date_trunc('month', at, 'UTC'), team_id".into(), TEAMS),
+        (
+            "Team by month, a year",
+            year,
+            "usage?group_by=team&bucket_width=1mo".into(),
+            "date_trunc('month', at, 'UTC'), team_id".into(),
+            TEAMS,
+        ),
         ("Top people, 30 days", month, format!("usage?group_by=user&{top}"), "user_id, 0::int".into(), ""),
-        ("Top projects, 30 days", month, format!("usage?group_by=project&{top}"), "project_id, 0::int".into(), ""),
+        (
+            "Top projects, 30 days",
+            month,
+            format!("usage?group_by=project&{top}"),
+            "project_id, 0::int".into(),
+            "",
+        ),
         ("Model by day in another zone, 30 days", far_month, daily.into(), day(OTHER_ZONE), ""),
-        ("Model by day in another zone, a year", far_year, format!("{daily}&limit=10000"), day(OTHER_ZONE), ""),
+        (
+            "Model by day in another zone, a year",
+            far_year,
+            format!("{daily}&limit=10000"),
+            day(OTHER_ZONE),
+            "",
+        ),
         ("Dearest sessions, 30 days", month, format!("sessions?{top}"), "user_id, session_key".into(), ""),
     ] {
         let limit = if path.contains(top) { "order by sum(cost) desc limit 50" } else { "" };
@@ -75,10 +93,13 @@ pub fn queries(organisation: &Organisation) {
         );
         let mut total = Money::ZERO;
         let reference = median(|| {
-            let query = sqlx::query(sqlx::AssertSqlSafe(plain.as_str())).persistent(false).fetch_all(&organisation.pool);
+            let query = sqlx::query(sqlx::AssertSqlSafe(plain.as_str()))
+                .persistent(false)
+                .fetch_all(&organisation.pool);
             time(|| total = organisation.runtime.block_on(query).unwrap()[0].get("total"))
         });
-        let ours = timed(organisation, &format!("/v1/{path}&{}", span.query()), None, &format!("\"{total}\""));
+        let ours =
+            timed(organisation, &format!("/v1/{path}&{}", span.query()), None, &format!("\"{total}\""));
         compare(work, ours, "`GROUP BY`", reference);
         slowest = slowest.max(ours);
     }
@@ -88,11 +109,13 @@ pub fn queries(organisation: &Organisation) {
 
 fn everything_else(organisation: &Organisation, month: Span<'_>, slowest: Duration) {
     let (period, cost) = (month.query(), Money::from_nanos(month.sum("sum(cost)")));
-    let all_cost = Money::from_nanos(organisation.number("select sum(cost)::bigint from requests where state = 0"));
+    let all_cost =
+        Money::from_nanos(organisation.number("select sum(cost)::bigint from requests where state = 0"));
     let [cost, all_cost] = [cost, all_cost].map(|cost| format!("\"{cost}\""));
     let company = &organisation.company;
     let (person, team, project) = (company.email(0), company.team(0), company.project(0));
-    let session = organisation.server.get("/v1/sessions?sort=-requests&limit=1").json()["data"][0]["id"].take();
+    let session =
+        organisation.server.get("/v1/sessions?sort=-requests&limit=1").json()["data"][0]["id"].take();
     let session = session.as_str().unwrap();
     let [start, end] = month.dates();
     let last_month = start.strftime("%Y-%m");
@@ -127,18 +150,33 @@ fn everything_else(organisation: &Organisation, month: Span<'_>, slowest: Durati
         let work = format!("`{}`", path.replace(&period, "(30 days)").replace(session, "ID"));
         compare(&work, timed(organisation, &path, None, expected), "the slowest query above", slowest);
     }
-    let arguments = json!({ "group_by": ["model"], "bucket_width": "1d", "starting_at": start, "ending_at": end });
+    let arguments =
+        json!({ "group_by": ["model"], "bucket_width": "1d", "starting_at": start, "ending_at": end });
     let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "get-usage", "arguments": arguments } });
-    figure("MCP `get-usage`, model by day, 30 days", milliseconds(timed(organisation, "/mcp", Some(&call), cost.trim_matches('"'))));
+    figure(
+        "MCP `get-usage`, model by day, 30 days",
+        milliseconds(timed(organisation, "/mcp", Some(&call), cost.trim_matches('"'))),
+    );
 }
 
-const PAGES: [&str; 10] =
-    ["/", "/teams", "/people", "/projects", "/models", "/sessions", "/components", "/budgets", "/savings", "/coverage"];
+const PAGES: [&str; 10] = [
+    "/",
+    "/teams",
+    "/people",
+    "/projects",
+    "/models",
+    "/sessions",
+    "/components",
+    "/budgets",
+    "/savings",
+    "/coverage",
+];
 
 fn terminal(organisation: &Organisation, month: Span<'_>) {
     let laptop = Laptop::of(&organisation.server, &organisation.server.admin);
     let (since, cost) = (month.dates()[0].to_string(), Money::from_nanos(month.sum("sum(cost)")).rounded());
-    let report = || assert!(laptop.run(&["report", "daily", "--by", "model", "--since", &since]).contains(&cost));
+    let report =
+        || assert!(laptop.run(&["report", "daily", "--by", "model", "--since", &since]).contains(&cost));
     figure("`tollbook report daily --by model`, 30 days", milliseconds(median(|| time(report))));
 }
 
@@ -146,7 +184,8 @@ fn terminal(organisation: &Organisation, month: Span<'_>) {
 pub fn exports(organisation: &Organisation) {
     for (format, heading) in [("csv", 1), ("jsonl", 0)] {
         for span in [3, 364].map(|days| Span(organisation, days, "UTC")) {
-            let lines = download(organisation, &format!("/v1/exports/ledger?format={format}&{}", span.query()));
+            let lines =
+                download(organisation, &format!("/v1/exports/ledger?format={format}&{}", span.query()));
             assert_eq!(lines - heading, span.sum("count(*)"));
         }
     }
@@ -165,6 +204,9 @@ fn download(organisation: &Organisation, path: &str) -> i64 {
         }
     });
     let (name, rate) = (path.split('&').next().unwrap(), lines as f64 / took.as_secs_f64());
-    figure(&format!("`{name}`, {lines} lines"), format_args!("{}, {rate:.0} a second, {peak:.0} MiB", milliseconds(took)));
+    figure(
+        &format!("`{name}`, {lines} lines"),
+        format_args!("{}, {rate:.0} a second, {peak:.0} MiB", milliseconds(took)),
+    );
     lines
 }

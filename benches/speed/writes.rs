@@ -42,7 +42,9 @@ fn bulk(organisation: &Organisation) {
         let (company, person) = (more(organisation, 300.0), round % organisation.company.people);
         let mut batch = company.batch(person, company.days - 120..company.days);
         batch.requests.truncate(BULK_ROWS);
-        batch.sessions.retain(|session| batch.requests.iter().any(|request| request.session_id == session.id));
+        batch
+            .sessions
+            .retain(|session| batch.requests.iter().any(|request| request.session_id == session.id));
         let body = encode(&batch);
         pushing += time(|| assert_eq!(organisation.push(&organisation.tokens[person], &body), BULK_ROWS));
 
@@ -53,7 +55,8 @@ fn bulk(organisation: &Organisation) {
             company.email(person),
             batch.requests[BULK_ROWS - 1].at
         );
-        let rows: Vec<_> = runtime.block_on(async { pool.copy_out_raw(&rows).await?.try_collect().await }).unwrap();
+        let rows: Vec<_> =
+            runtime.block_on(async { pool.copy_out_raw(&rows).await?.try_collect().await }).unwrap();
         let rows = rows.concat();
         let copy = async {
             let mut copy = pool.copy_in_raw("copy requests from stdin (format binary)").await?;
@@ -64,7 +67,12 @@ fn bulk(organisation: &Organisation) {
     }
     let rate = (BULK_ROWS * BULK_BATCHES) as f64 / pushing.as_secs_f64();
     let [pushing, copying] = [pushing, copying].map(|total| total / BULK_BATCHES as u32);
-    compare(&format!("Bulk ingest, per {BULK_ROWS} rows ({rate:.0} a second)"), pushing, "binary `COPY`", copying);
+    compare(
+        &format!("Bulk ingest, per {BULK_ROWS} rows ({rate:.0} a second)"),
+        pushing,
+        "binary `COPY`",
+        copying,
+    );
 }
 
 /// Three rows at a time from many devices as fast as they are taken, while a dashboard is read.
@@ -72,7 +80,8 @@ fn small(organisation: &Organisation) {
     let devices: Vec<_> = (0..DEVICES).map(|device| Device::new(organisation, device)).collect();
     let before = organisation.server.totals("")["requests"].as_u64().unwrap();
     let ((), quiet) = while_reading(organisation, || std::thread::sleep(LOAD_TIME / 2));
-    let (pushes, busy) = while_reading(organisation, || push_for_a_while(organisation, &devices, Duration::ZERO));
+    let (pushes, busy) =
+        while_reading(organisation, || push_for_a_while(organisation, &devices, Duration::ZERO));
     // Every device once in ten seconds: all 2,000 people's agents at work in the same moment.
     let pause = Duration::from_secs(10) * CLIENTS as u32 / DEVICES as u32;
     let (paced, steady) = while_reading(organisation, || push_for_a_while(organisation, &devices, pause));
@@ -80,10 +89,18 @@ fn small(organisation: &Organisation) {
 
     let (reference, reference_p95) = while_reading(organisation, || pgbench(organisation));
     let rate = pushes as f64 / LOAD_TIME.as_secs_f64();
-    println!("| Small pushes from {DEVICES} devices | {rate:.0} a second | pgbench: {reference:.0} | {:.2}x |", rate / reference);
+    println!(
+        "| Small pushes from {DEVICES} devices | {rate:.0} a second | pgbench: {reference:.0} | {:.2}x |",
+        rate / reference
+    );
     compare("Query p95 meanwhile", busy, "with no pushes", quiet);
     compare("Query p95 beside pgbench", reference_p95, "with no pushes", quiet);
-    compare(&format!("Query p95 at {} pushes a second", paced / LOAD_TIME.as_secs()), steady, "with no pushes", quiet);
+    compare(
+        &format!("Query p95 at {} pushes a second", paced / LOAD_TIME.as_secs()),
+        steady,
+        "with no pushes",
+        quiet,
+    );
 }
 
 struct Device {
@@ -94,10 +111,13 @@ struct Device {
 impl Device {
     fn new(organisation: &Organisation, index: usize) -> Self {
         let (company, person) = (more(organisation, 100.0), index % organisation.company.people);
-        let mut batches = (2..company.days).map(|back| company.batch(person, company.days - back..company.days - back + 1));
+        let mut batches =
+            (2..company.days).map(|back| company.batch(person, company.days - back..company.days - back + 1));
         let mut batch = batches.find(|batch| batch.requests.len() >= 3).unwrap();
         batch.requests.truncate(3);
-        batch.sessions.retain(|session| batch.requests.iter().any(|request| request.session_id == session.id));
+        batch
+            .sessions
+            .retain(|session| batch.requests.iter().any(|request| request.session_id == session.id));
         Self { token: organisation.token(person), batch }
     }
 
@@ -120,7 +140,8 @@ fn push_for_a_while(organisation: &Organisation, devices: &[Device], pause: Dura
         due.map(push).count() as u64
     };
     std::thread::scope(|threads| {
-        let clients: Vec<_> = devices.chunks(DEVICES / CLIENTS).map(|own| threads.spawn(move || client(own))).collect();
+        let clients: Vec<_> =
+            devices.chunks(DEVICES / CLIENTS).map(|own| threads.spawn(move || client(own))).collect();
         clients.into_iter().map(|client| client.join().unwrap()).sum()
     })
 }
@@ -178,6 +199,9 @@ pub fn restating(organisation: &Organisation) {
         });
         assert_eq!(server.totals("price_source=contract")["requests"], rows);
         let rate = rows as f64 / took.as_secs_f64();
-        figure(&format!("Restating {rows} rows"), format_args!("{}, {rate:.0} a second, {peak:.0} MiB", milliseconds(took)));
+        figure(
+            &format!("Restating {rows} rows"),
+            format_args!("{}, {rate:.0} a second, {peak:.0} MiB", milliseconds(took)),
+        );
     }
 }

@@ -8,6 +8,7 @@ use tollbook::protocol::usage::Dimension;
 use tollbook::server::ledger::query::{self, Filter, Grouping};
 use tollbook::server::org::tokens::{self, NewToken, TokenKind};
 use tollbook::server::org::{Admin, Caller, Organisation, Scope, users};
+use tollbook::server::signin::invitations;
 use tollbook::server::{App, demo};
 use tollbook::uploader::environment::Environment;
 use tollbook::uploader::{PushOptions, Uploader, report};
@@ -50,6 +51,8 @@ pub async fn show_own_usage(app: &App, url: &Url, state_folder: PathBuf) -> anyh
 
 async fn show_ways_in(app: &App, operator: &Admin, email: &str, url: &Url) -> anyhow::Result<()> {
     let token = token(app, operator, email, Scope::of(Role::Admin), CURL_TOKEN_LIFETIME).await?;
+    let invitation = invitations::create(app, operator, email).await?;
+    println!("The dashboard, signed in (the link works once):\n  {}\n", url.join(&invitation.path)?);
     println!(
         "The API, for a day:\n  curl -H 'Authorization: Bearer {token}' '{url}v1/usage?group_by=model'\n"
     );

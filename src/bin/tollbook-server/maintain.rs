@@ -5,12 +5,15 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use clap::{Parser, Subcommand};
 use comfy_table::{Table, presets};
+use tollbook::protocol::account::Role;
 use tollbook::server::org::tokens::{self, Grant, Token};
-use tollbook::server::org::{Admin, Caller, Organisation};
+use tollbook::server::org::{Admin, Caller, Organisation, users};
+use tollbook::server::signin::invitations;
 use tollbook::server::{App, Settings, citus, embedded, ledger};
 use uuid::Uuid;
 
 use crate::postgres::Location;
+use crate::serve::DEFAULT_ADDRESS;
 
 #[derive(Subcommand)]
 pub enum Task {
@@ -27,6 +30,15 @@ pub enum LedgerTask {
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(TokenTask),
+    /// Print a link that signs someone in to the dashboard, once
+    Invite {
+        /// A new address makes a new user
+        #[arg(long, value_name = "EMAIL")]
+        user: String,
+        /// Gives the user at least this role
+        #[arg(long, default_value = "member")]
+        role: Role,
+    },
     /// Sign new tokens with a new key
     RotateKey {
         /// Also revoke every token signed so far, as after a leak of the database
@@ -84,6 +96,12 @@ impl LedgerTask {
             }
             Self::Token(TokenTask::List) => println!("{}", token_table(tokens::list(app, operator).await?)),
             Self::Token(TokenTask::Revoke { id }) => tokens::revoke(app, operator, id).await?,
+            Self::Invite { user, role } => {
+                users::ensure(&mut *app.database.main.acquire().await?, operator, &user, role).await?;
+                let invitation = invitations::create(app, operator, &user).await?;
+                let at_default_address = || format!("http://{DEFAULT_ADDRESS}{}", invitation.path);
+                println!("{}", invitation.url.clone().unwrap_or_else(at_default_address));
+            }
             Self::RotateKey { revoke_old } => tokens::rotate_key(app, operator, revoke_old).await?,
             Self::Check => {
                 ensure!(

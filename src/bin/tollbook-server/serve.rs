@@ -11,11 +11,12 @@ use tollbook::server::{App, Settings, http};
 use crate::local;
 use crate::postgres::{Location, Postgres};
 
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7420";
 const POSTGRES_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Serve {
-    #[arg(long, env = "TOLLBOOK_LISTEN", default_value = "127.0.0.1:7420", value_name = "ADDRESS")]
+    #[arg(long, env = "TOLLBOOK_LISTEN", default_value = DEFAULT_ADDRESS, value_name = "ADDRESS")]
     listen: SocketAddr,
     /// Also upload this user's own usage, and show it
     #[arg(long, conflicts_with = "demo")]

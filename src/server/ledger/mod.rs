@@ -19,3 +19,4 @@ pub use entry::Entry;
 pub use ingest::ingest;
 pub use rebuild::{check, follow_timezone, rebuild, user_ids};
 pub use rewrite::{Change, Selection, rewrite};
+pub use validate::read_batch;

@@ -57,7 +57,8 @@ fn generated_calls_get_no_server_error_and_no_answer_outside_the_document() {
     server.push_batch(&server.admin, &serde_json::to_value(company.batch(0, 0..3)).unwrap());
 
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut document: Value = serde_json::from_slice(&std::fs::read(root.join("openapi/openapi.json")).unwrap()).unwrap();
+    let mut document: Value =
+        serde_json::from_slice(&std::fs::read(root.join("openapi/openapi.json")).unwrap()).unwrap();
     pin_addresses(&mut document, &address);
     // Where an answer holds an address, it is the server's own.
     document["components"]["schemas"]["IssuedInvitation"]["properties"]["url"] = json!({});
@@ -68,9 +69,22 @@ fn generated_calls_get_no_server_error_and_no_answer_outside_the_document() {
     let phases = if examples == "6" { "examples,fuzzing" } else { "examples,coverage,fuzzing" };
     let mut schemathesis = isolated(root.join("target/python/bin/schemathesis"), home.path());
     schemathesis
-        .args(["run", "openapi.json", "--url", &server.url, "--seed", "1", "--no-shrink", "--max-redirects", "0"])
+        .args([
+            "run",
+            "openapi.json",
+            "--url",
+            &server.url,
+            "--seed",
+            "1",
+            "--no-shrink",
+            "--max-redirects",
+            "0",
+        ])
         .args(["--max-examples", &examples, "--phases", phases, "--suppress-health-check", "all"])
-        .args(["--checks", "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"])
+        .args([
+            "--checks",
+            "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance",
+        ])
         .args(["--header", &format!("Authorization: Bearer {}", server.admin)])
         // These would end the token that the run depends on.
         .args(["--exclude-operation-id", "revoke_current_token", "--exclude-operation-id", "revoke_token"]);

@@ -2,6 +2,7 @@
 
 mod components;
 mod document;
+mod fuzzed;
 mod limits;
 mod local;
 mod sessions;

@@ -1,6 +1,7 @@
 //! One Postgres for the whole run, and a database on it for each test.
 //!
 //! `TOLLBOOK_TEST_DATABASE_URL` names another Postgres to use, as a user who may create databases.
+//! If it is a Citus coordinator, `TOLLBOOK_TEST_CITUS_WORKERS` lists its workers as `host:port,host:port`.
 
 use std::process::Command;
 use std::sync::LazyLock;
@@ -21,6 +22,21 @@ fn maintenance_url() -> String {
     std::env::var("TOLLBOOK_TEST_DATABASE_URL").unwrap_or_else(|_| CLUSTER.url())
 }
 
+pub fn citus_workers() -> Vec<String> {
+    let workers = std::env::var("TOLLBOOK_TEST_CITUS_WORKERS").unwrap_or_default();
+    workers.split_terminator(',').map(str::to_owned).collect()
+}
+
+/// The Postgres under test, and then its workers.
+fn nodes() -> Vec<Url> {
+    let coordinator = Url::parse(&maintenance_url()).unwrap();
+    let worker = |address: String| {
+        let credentials = &coordinator[..url::Position::BeforeHost];
+        format!("{credentials}{address}{}", &coordinator[url::Position::BeforePath..]).parse().unwrap()
+    };
+    [coordinator.clone()].into_iter().chain(citus_workers().into_iter().map(worker)).collect()
+}
+
 fn psql(url: &str, sql: &str) -> Command {
     let mut command = postgres_program("psql");
     command.args(["-XAtq", "-v", "ON_ERROR_STOP=1", url, "-c", sql]);
@@ -29,16 +45,26 @@ fn psql(url: &str, sql: &str) -> Command {
 
 pub struct TestDatabase {
     pub url: String,
-    name: String,
+    name: Option<String>,
 }
 
 impl TestDatabase {
     pub fn empty() -> Self {
         let name = format!("test_{}", uuid::Uuid::new_v4().simple());
-        succeed(&mut psql(&maintenance_url(), &format!("create database {name}")));
-        let mut url = Url::parse(&maintenance_url()).unwrap();
-        url.set_path(&name);
-        Self { url: url.into(), name }
+        let mut nodes = nodes();
+        for (index, node) in nodes.iter_mut().enumerate() {
+            succeed(&mut psql(node.as_str(), &format!("create database {name}")));
+            node.set_path(&name);
+            if index > 0 {
+                succeed(&mut psql(node.as_str(), "create extension citus"));
+            }
+        }
+        Self { url: nodes[0].to_string(), name: Some(name) }
+    }
+
+    /// Somebody else's, which is left in place.
+    pub fn existing(url: &str) -> Self {
+        Self { url: url.into(), name: None }
     }
 
     /// Rows as lines, with `|` between their values.
@@ -54,6 +80,9 @@ impl TestDatabase {
 
 impl Drop for TestDatabase {
     fn drop(&mut self) {
-        let _ = psql(&maintenance_url(), &format!("drop database {} (force)", self.name)).output();
+        let Some(name) = &self.name else { return };
+        for node in nodes() {
+            let _ = psql(node.as_str(), &format!("drop database {name} (force)")).output();
+        }
     }
 }

@@ -7,6 +7,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use ureq::http::{HeaderMap, Request};
 
+use super::postgres::citus_workers;
 use super::{Running, SERVER, TestDatabase, batch, isolated, succeed, wait_for};
 
 /// The real `tollbook-server`, as a process.
@@ -51,7 +52,15 @@ impl Server {
 
     /// With these environment variables. `TOLLBOOK_LISTEN` among them fixes the address.
     pub fn with(variables: &[(&str, &str)]) -> Self {
-        Self::on(Arc::new(TestDatabase::empty()), variables)
+        let server = Self::on(Arc::new(TestDatabase::empty()), variables);
+        let workers = citus_workers();
+        if !workers.is_empty() {
+            let coordinator = url::Url::parse(&server.database.url).unwrap();
+            let coordinator = &coordinator[url::Position::BeforeHost..url::Position::AfterPort];
+            let mut distribute = server.command(&["distribute", "--coordinator", coordinator]);
+            succeed(distribute.args(workers.iter().flat_map(|worker| ["--worker", worker])));
+        }
+        server
     }
 
     /// Another server on the same database.
