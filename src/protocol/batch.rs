@@ -222,6 +222,17 @@ pub enum ComponentKind {
     Tool = 6,
 }
 
+impl ComponentKind {
+    pub fn is_tool(self) -> bool {
+        matches!(self, Self::Tool | Self::Mcp)
+    }
+}
+
+/// How many of `calls` were to tools, an MCP server's included.
+pub fn tool_calls(calls: &[Call]) -> u32 {
+    calls.iter().filter(|call| call.kind.is_tool()).map(|call| u32::from(call.count)).sum()
+}
+
 /// Every component defined on the device. What an earlier inventory had and this one lacks was removed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]

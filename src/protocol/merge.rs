@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 
 use jiff::Timestamp;
 
-use super::{Request, Session};
+use super::{Request, Session, tool_calls};
 
 /// Orders sessions so that an original comes before its forks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,10 +73,16 @@ impl Request {
         self.compaction |= other.compaction;
         self.web_searches = self.web_searches.max(other.web_searches);
         self.prompts = self.prompts.max(other.prompts);
+        // Whether a call was to an MCP server is told from today's settings, so a later reading may
+        // know the same calls by other names. Only one that has more of them has new ones.
+        let has_more = tool_calls(&other.calls) > tool_calls(&self.calls);
         for theirs in other.calls {
-            let call = self.call_mut(theirs.kind, &theirs.name);
-            call.count = call.count.max(theirs.count);
-            call.failures = call.failures.max(theirs.failures);
+            let known = self.calls.iter().any(|call| (call.kind, &call.name) == (theirs.kind, &theirs.name));
+            if known || has_more || !theirs.kind.is_tool() {
+                let call = self.call_mut(theirs.kind, &theirs.name);
+                call.count = call.count.max(theirs.count);
+                call.failures = call.failures.max(theirs.failures);
+            }
         }
     }
 }
@@ -115,6 +121,14 @@ mod tests {
         let mut copy = Request { agent: Some("scout".into()), ..request(FORK, 5) };
         copy.add_call(ComponentKind::Tool, "bash", true);
         assert_eq!(merged(&request(ORIGINAL, 5), &copy), Request { session_id: "original".into(), ..copy });
+    }
+
+    #[test]
+    fn the_same_call_under_another_name_is_not_a_second_call() {
+        let (mut first, mut again) = (request(ORIGINAL, 5), request(FORK, 5));
+        first.add_call(ComponentKind::Mcp, "notes", false);
+        again.add_call(ComponentKind::Tool, "notes_find", false);
+        assert_eq!(merged(&first, &again), first);
     }
 
     #[test]

@@ -14,7 +14,7 @@ pub mod usage;
 
 pub use batch::{
     Batch, BatchAnswer, Call, ComponentKind, Definition, Device, Inventory, Progress, Rejection, Request,
-    Scope, ServiceTier, Session,
+    Scope, ServiceTier, Session, tool_calls,
 };
 pub use harness::{ComponentHarness, Harness};
 pub use merge::Seniority;

@@ -9,7 +9,9 @@ use uuid::Uuid;
 use super::dictionary::{Dictionary, model_key};
 use super::row::{Row, State, StoredCall};
 use super::sessions;
-use crate::protocol::{Call, ComponentKind, Harness, Money, Request, Seniority, ServiceTier, Tokens};
+use crate::protocol::{
+    Call, ComponentKind, Harness, Money, Request, Seniority, ServiceTier, Tokens, tool_calls,
+};
 use crate::server::Result;
 use crate::server::pricing::Price;
 
@@ -59,8 +61,6 @@ impl Entry {
             count: call.count,
             failures: call.failures,
         });
-        let tools =
-            request.calls.iter().filter(|call| matches!(call.kind, ComponentKind::Tool | ComponentKind::Mcp));
         let small = |count: u32| i16::try_from(count).unwrap_or(i16::MAX);
         Row {
             id: self.id,
@@ -85,7 +85,7 @@ impl Entry {
             reasoning: request.tokens.reasoning as i32,
             web_searches: small(request.web_searches.into()),
             prompts: small(request.prompts.into()),
-            tool_calls: small(tools.map(|call| u32::from(call.count)).sum()),
+            tool_calls: small(tool_calls(&request.calls)),
             harness: self.harness as i16,
             billing: self.price.billing as i16,
             price_source: self.price.source as i16,
