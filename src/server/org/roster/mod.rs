@@ -2,6 +2,7 @@
 
 mod file;
 
+use foldhash::{HashMap, HashSet};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -10,7 +11,7 @@ use sqlx::PgConnection;
 use utoipa::{IntoParams, ToSchema};
 
 use self::file::Line;
-use super::teams::{self, TeamChange};
+use super::teams::{self, Team, TeamChange};
 use super::users::{self, NewUser, User, UserChange};
 use super::{Admin, memberships, organisation};
 use crate::server::{App, Error, Result};
@@ -57,11 +58,20 @@ pub async fn import(app: &App, admin: &Admin, bytes: &[u8], options: RosterOptio
 
     let (mut transaction, organisation) = organisation::begin_change(app).await?;
     let zone = organisation.zone()?;
+    let teams = ensure_teams(&mut transaction, admin, &lines).await?;
     let mut known = Vec::new();
     for line in &lines {
         let before = users::find(&mut transaction, &line.email).await?;
-        let applied =
-            apply(&mut transaction, admin, &zone, line, before.as_ref(), options.since.unwrap_or(today));
+        let team = line.team.as_deref().and_then(|name| teams.get(name));
+        let applied = apply(
+            &mut transaction,
+            admin,
+            &zone,
+            line,
+            before.as_ref(),
+            team,
+            options.since.unwrap_or(today),
+        );
         applied.await.map_err(|error| on_line(line.number, error))?;
         known.extend(before);
     }
@@ -87,6 +97,24 @@ pub async fn import(app: &App, admin: &Admin, bytes: &[u8], options: RosterOptio
     Ok(RosterOutcome { applied: !options.dry_run, lines: lines.len(), changes, not_listed })
 }
 
+/// The teams of those who have not left, under each spelling in the file.
+async fn ensure_teams<'a>(
+    transaction: &mut PgConnection,
+    admin: &Admin,
+    lines: &'a [Line],
+) -> Result<HashMap<&'a str, Team>> {
+    let (mut teams, mut seen) = (HashMap::default(), HashSet::default());
+    for line in lines {
+        let Some(name) = line.team.as_deref() else { continue };
+        if !line.has_left && seen.insert((name, &line.cost_centre)) {
+            let team = teams::ensure(transaction, admin, name, line.cost_centre.as_deref()).await?;
+            let change = TeamChange { name: None, cost_centre: line.cost_centre.clone() };
+            teams.insert(name, teams::update(transaction, admin, team, change).await?);
+        }
+    }
+    Ok(teams)
+}
+
 fn on_line(number: u64, error: Error) -> Error {
     match error {
         Error::Invalid(detail) => Error::Invalid(format!("line {number}: {detail}")),
@@ -101,6 +129,7 @@ async fn apply(
     zone: &TimeZone,
     line: &Line,
     known: Option<&User>,
+    team: Option<&Team>,
     usual_day: Date,
 ) -> Result<()> {
     let (name, role) = (line.name.clone(), line.role);
@@ -116,10 +145,7 @@ async fn apply(
                 .await?
         }
     };
-    let Some(team) = &line.team else { return Ok(()) };
-    let team = teams::ensure(transaction, admin, team, line.cost_centre.as_deref()).await?;
-    let change = TeamChange { name: None, cost_centre: line.cost_centre.clone() };
-    let team = teams::update(transaction, admin, team, change).await?;
+    let Some(team) = team else { return Ok(()) };
     let held = memberships::of_user(transaction, user.id).await?;
     let since = match (line.since, held.last()) {
         (Some(since), _) => since,
@@ -128,5 +154,5 @@ async fn apply(
         (None, Some(last)) if last.team == team.name && last.until == line.until => return Ok(()),
         (None, Some(_)) => usual_day.max(line.hired.unwrap_or(usual_day)),
     };
-    memberships::assign(transaction, admin, zone, &user, &team, since, line.until).await.map(drop)
+    memberships::assign(transaction, admin, zone, &user, team, since, line.until).await.map(drop)
 }
