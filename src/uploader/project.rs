@@ -124,19 +124,109 @@ impl Repository {
 /// `host/owner/repo`, or `None` for a remote that is a local path.
 pub fn remote_name(remote: &str) -> Option<String> {
     let remote = remote.trim();
-    let (scheme, address) = remote.split_once("://").unwrap_or(("", remote));
     // Not left to the URL parser: an unescaped password may hold any of its delimiters.
-    let location = address.rsplit('@').next()?;
-    let url = if scheme.is_empty() {
-        let (host, path) = location.split_once(':')?;
-        let is_path = host.len() < 2 || host.contains(['/', '\\']) || path.starts_with(':');
-        (!is_path).then(|| format!("ssh://{host}/{path}"))?
-    } else {
-        (scheme != "file").then(|| format!("https://{location}"))?
+    let after_credentials = |address: &str| address.rsplit('@').next().map(str::to_owned);
+    let url = match remote.split_once("://") {
+        Some((scheme, _)) if scheme.to_lowercase().ends_with("file") => return None,
+        Some((_, address)) => format!("https://{}", after_credentials(address)?),
+        None => {
+            let (host, path) = remote.split_once(':')?;
+            // A drive letter, a path with a colon in it, or a helper's command line.
+            if host.len() < 2 || host.contains(['/', '\\']) || path.starts_with(':') {
+                return None;
+            }
+            format!("ssh://{}", after_credentials(remote)?.replacen(':', "/", 1))
+        }
     };
     let url = Url::parse(&url).ok()?;
     let path = url.path().trim_matches('/');
     let path = path.strip_suffix(".git").unwrap_or(path).trim_end_matches('/');
     let host = url.host_str()?.to_lowercase();
     (!path.is_empty()).then(|| fit_name(&format!("{host}/{path}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_of_a_remote_gives_one_name_without_credentials() {
+        for remote in [
+            "https://example.com/acme/shop",
+            "https://Example.COM:8443/acme/shop.git/",
+            "https://dev:secret@example.com/acme/shop.git",
+            "https://dev:1/se#c?r@et@example.com/acme/shop.git",
+            "https://example.com/acme/shop.git?token=secret",
+            "ssh://git@example.com:2222/acme/shop.git",
+            "git://example.com/acme/shop",
+            "git@example.com:acme/shop.git",
+            "example.com:/acme/shop.git\n",
+        ] {
+            assert_eq!(remote_name(remote).as_deref(), Some("example.com/acme/shop"), "{remote}");
+        }
+    }
+
+    #[test]
+    fn a_remote_that_is_a_path_gives_no_name() {
+        for remote in [
+            "/srv/git/shop.git",
+            "../shop",
+            "/srv/a:b/shop",
+            "/srv/dev@work:old/shop",
+            "file:///srv/git/shop",
+            "FILE://host/srv/shop",
+            r"C:\git\shop",
+            "C:/git/shop",
+            "ext::ssh -i key host shop",
+            "gcrypt::file:///srv/git/shop",
+            "",
+        ] {
+            assert_eq!(remote_name(remote), None, "{remote}");
+        }
+    }
+
+    #[test]
+    fn a_folder_is_named_after_its_repository_or_itself() {
+        let home = tempfile::tempdir().unwrap();
+        let origin = |name| {
+            format!(
+                "[core]\r\n\tbare\r\n[remote \"fork\"]\r\n\turl = git@example.com:dev/other\r\n\
+                 [remote \"origin\"]\r\n\tURL = \"https://dev:a#b;c@example.com/acme/{name}.git\" # main\r\n"
+            )
+        };
+        for (path, text) in [
+            (".git/config", origin("dotfiles")),
+            ("shop/.git/config", origin("shop")),
+            ("shop/.git/worktrees/fix/commondir", "../..\n".into()),
+            ("trees/fix/.git", "gitdir: ../../shop/.git/worktrees/fix\n".into()),
+            ("trees/pruned/.git", "gitdir: ../../shop/.git/worktrees/pruned\n".into()),
+            ("shop/.git/modules/theme/config", origin("theme")),
+            ("shop/theme/.git", "gitdir: ../.git/modules/theme\n".into()),
+            ("notes/.git/config", "[remote \"origin\"]\nurl = /srv/mirror".into()),
+            ("notes/.git/worktrees/draft/commondir", "../..".into()),
+            ("trees/draft/.git", "gitdir: ../../notes/.git/worktrees/draft".into()),
+        ] {
+            let path = home.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        for (folder, project) in [
+            ("shop", Some("example.com/acme/shop")),
+            ("shop/src/deleted", Some("example.com/acme/shop")),
+            ("trees/fix", Some("example.com/acme/shop")),
+            ("trees/pruned", Some("example.com/acme/shop")),
+            ("shop/theme", Some("example.com/acme/theme")),
+            ("notes/2026", Some("notes")),
+            ("trees/draft", Some("notes")),
+            ("gone/away", Some("away")),
+            ("", None),
+            ("/", None),
+            ("/Users/someone", None),
+        ] {
+            let place = Place::locate(home.path(), Some(&home.path().join(folder)), None);
+            assert_eq!(place.project.as_deref(), project, "{folder}");
+        }
+        let copied = Place::locate(home.path(), Some(Path::new(r"C:\Users\someone\tollbook-shop")), None);
+        assert_eq!(copied.project.as_deref(), Some("tollbook-shop"));
+    }
 }

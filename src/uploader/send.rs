@@ -4,7 +4,7 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::sync::mpsc::Receiver;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use indicatif::{HumanCount, ProgressBar};
 use ureq::http::StatusCode;
 
@@ -121,7 +121,7 @@ impl<'a> Sender<'a> {
         self.rewinds += 1;
         ensure!(
             answer.received_through < sent.after && self.rewinds <= MOST_REWINDS,
-            anyhow!("{} does not keep what it acknowledges: tell its administrator", api.server)
+            "{} does not keep what it acknowledges: tell its administrator", api.server
         );
         Ok(())
     }

@@ -137,6 +137,7 @@ impl Workspace {
         }
         self.directories.dedup();
         for project in &mut self.projects {
+            ensure!(!project.contains('*'), "`{project}` is a pattern: `host/owner` covers all under it");
             *project = remote_name(project).as_deref().unwrap_or(project).trim().to_lowercase();
         }
         Ok(())
@@ -174,5 +175,89 @@ impl Rules<'_> {
         let wanted = self.remotes.is_empty() || place.project.as_ref().is_some_and(listed);
         let excluded = workspace.is_some_and(|workspace| workspace.exclude);
         (place.imported || (ours && wanted && !excluded)).then(|| since.unwrap_or(Timestamp::MIN))
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    const HOME: &str = "/nowhere/dev";
+
+    fn admitted(text: &str, server: &str, remotes: &[String], place: &Place) -> Option<Timestamp> {
+        let workspaces = Workspaces::parse(text, Path::new(HOME)).unwrap();
+        Rules { workspaces: &workspaces, server: Some(&server_url(server).unwrap()), remotes }.admit(place)
+    }
+
+    fn place(folder: &str) -> Place {
+        Place::locate(Path::new(HOME), Some(&Path::new(HOME).join(folder)), None)
+    }
+
+    #[test]
+    fn the_innermost_workspace_decides_and_a_named_server_gets_nothing_else() {
+        let text = r#"
+            [[workspace]]
+            directories = ["~/acme"]
+            server = "https://acme.example.com"
+            [[workspace]]
+            directories = ["~/acme/side", "~/personal"]
+            exclude = true
+            [[workspace]]
+            directories = ["~/personal/client"]
+        "#;
+        let goes_to = |place: &Place| {
+            let servers = ["acme.example.com", "other.example.com"].into_iter();
+            Vec::from_iter(servers.filter(|server| admitted(text, server, &[], place).is_some())).join(" ")
+        };
+        for (folder, server) in [
+            ("acme/shop", "acme.example.com"),
+            ("acme/side/blog", ""),
+            ("acme-old", "other.example.com"),
+            ("personal", ""),
+            ("personal/client/site", "other.example.com"),
+        ] {
+            assert_eq!(goes_to(&place(folder)), server, "{folder}");
+        }
+        let worktree = Place { checkout: Some(Path::new(HOME).join("personal/blog")), ..place("acme/tree") };
+        assert_eq!(goes_to(&worktree), "");
+    }
+
+    #[test]
+    fn an_organisations_list_matches_whole_segments_in_any_case() {
+        let remotes = ["example.com/acme".to_owned()];
+        let sent = |project: Option<&str>| {
+            let place = Place { project: project.map(Into::into), ..Place::default() };
+            admitted("", "example.com", &remotes, &place).is_some()
+        };
+        assert!(sent(Some("example.com/Acme/shop")));
+        assert!(!sent(Some("example.com/acme-rivals/shop")) && !sent(Some("shop")) && !sent(None));
+    }
+
+    #[test]
+    fn the_file_means_the_same_however_it_was_saved() {
+        for text in [
+            "since = 2026-03-09T00:00:00Z\n[[workspace]]\nprojects = ['example.com/dev/blog']\nexclude = true",
+            "\u{feff}since = \"2026-03-09 01:00+01:00\"\r\n\r\n[[workspace]]\r\n\
+             projects = ['git@example.com:Dev/Blog.git']\r\nexclude = true\r\n",
+        ] {
+            let blog = Place { project: Some("example.com/dev/blog".into()), ..Place::default() };
+            assert_eq!(admitted(text, "example.com", &[], &blog), None);
+            assert_eq!(admitted(text, "example.com", &[], &place("shop")), "2026-03-09T00:00:00Z".parse().ok());
+        }
+    }
+
+    #[test]
+    fn a_rule_that_would_quietly_match_nothing_is_refused() {
+        for (rule, cause) in [
+            ("directories = ['~/personal']\nexlude = true", "exlude"),
+            ("directories = ['personal']\nexclude = true", "full path"),
+            ("directories = ['~/personal/*']\nexclude = true", "pattern"),
+            ("projects = ['example.com/dev/*']\nexclude = true", "pattern"),
+            ("exclude = true", "neither"),
+            ("directories = ['~/work']\nsince = '01/02/2026'", "year-month-day"),
+        ] {
+            let error = Workspaces::parse(&format!("[[workspace]]\n{rule}"), Path::new(HOME)).unwrap_err();
+            assert!(format!("{error:#}").contains(cause), "{error:#}");
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
+use sha2::{Digest, Sha256};
 
 use super::outbox::NumberedInventory;
 use super::{Store, body};
@@ -112,14 +113,17 @@ impl<'a> Intake<'a> {
         session.parent_id.iter_mut().for_each(fit);
         let held = store.session(&session.id)?;
         let place = if directory.is_some() || remote.is_some() || self.importing {
-            Some(self.locate(directory, remote))
+            store.remembered_place(&session.id, held.as_ref(), self.locate(directory, remote))?
         } else {
             store.inherited_place(&session)?
         };
-        let admitted = place.and_then(|place| Some((self.rules.admit(&place)?, place)));
-        let Some((since, place)) = admitted else {
-            return store.run("INSERT OR IGNORE INTO left_out VALUES (?)", [&session.id]);
+        let Some(place) = place else {
+            return store.run("INSERT OR IGNORE INTO left_out VALUES (?, NULL)", [&session.id]);
         };
+        let Some(since) = self.rules.admit(&place) else {
+            return store.run("REPLACE INTO left_out VALUES (?, ?)", (&session.id, checkout_digest(&place)));
+        };
+        store.run("DELETE FROM left_out WHERE id = ?", [&session.id])?;
         requests.retain(|request| request.at >= since);
         if requests.is_empty() && session.started_at < since && held.is_none() {
             return Ok(());
@@ -162,6 +166,24 @@ impl Store {
             "REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?)",
             (self.next_number(), &request.id, &request.session_id, at, from_claude, json),
         )
+    }
+
+    /// A deleted folder no longer tells whose clone or worktree it was, so what was known then stands.
+    /// `None` if the session was left out on that knowledge.
+    fn remembered_place(
+        &self,
+        session: &str,
+        held: Option<&(Session, Place)>,
+        present: Place,
+    ) -> anyhow::Result<Option<Place>> {
+        if present.directory.as_deref().is_none_or(Path::exists) {
+            return Ok(Some(present));
+        }
+        if let Some((_, place)) = held.filter(|(_, place)| place.directory == present.directory) {
+            return Ok(Some(place.clone()));
+        }
+        let elsewhere = "SELECT 1 FROM left_out WHERE id = ? AND checkout IS NOT NULL AND checkout IS NOT ?";
+        Ok((self.count(elsewhere, (session, checkout_digest(&present)))? == 0).then_some(present))
     }
 
     /// For a reading that names no folder, its session's or its parent's. `None` if that was left out.
@@ -234,6 +256,10 @@ impl Store {
             None => self.run("DELETE FROM cursors WHERE source = ? AND key = ?", (source, key)),
         })
     }
+}
+
+fn checkout_digest(place: &Place) -> Option<String> {
+    Some(hex::encode(Sha256::digest(place.checkout.as_ref()?.as_os_str().as_encoded_bytes())))
 }
 
 fn fit(name: &mut String) {

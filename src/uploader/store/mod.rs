@@ -134,7 +134,7 @@ impl Store {
         self.atomically(|| {
             self.forget_cursors()?;
             self.connection
-                .execute_batch("DELETE FROM left_out; DELETE FROM settings WHERE key = 'inventory'")?;
+                .execute_batch("DELETE FROM left_out WHERE checkout IS NULL; DELETE FROM settings WHERE key = 'inventory'")?;
             self.release("reason IS NULL")?;
             self.set("rules", &current)
         })?;

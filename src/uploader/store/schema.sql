@@ -44,8 +44,11 @@ CREATE TABLE held (
     reason TEXT -- the server's, or NULL where the workspace rules kept it back
 ) WITHOUT ROWID;
 
--- Sessions that the rules keep out, so that a later part with no folder is kept out too.
-CREATE TABLE left_out (id TEXT PRIMARY KEY) WITHOUT ROWID;
+-- Sessions that the rules keep out, so that they stay out when their folder is unknown or gone.
+CREATE TABLE left_out (
+    id       TEXT PRIMARY KEY,
+    checkout TEXT -- a digest of its repository's path, if it had one
+) WITHOUT ROWID;
 
 CREATE TABLE cursors (
     source TEXT NOT NULL,
