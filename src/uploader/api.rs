@@ -78,6 +78,11 @@ impl Api {
         })?)
     }
 
+    pub fn revoke_token(&self) -> anyhow::Result<()> {
+        let url = self.server.join("v1/tokens/current")?;
+        self.call(|| self.prepare(self.agent.delete(url.as_str())).call()).map(drop)
+    }
+
     pub fn get(&self, path: &str, query: &[(String, String)]) -> anyhow::Result<Response<Body>> {
         let mut url = self.server.join(path)?;
         url.query_pairs_mut().extend_pairs(query);

@@ -18,16 +18,17 @@ pub struct Login {
     pub server: Url,
     pub token: String,
     /// The person allowed the token to cross a network unencrypted.
-    #[serde(default)]
     pub allow_http: bool,
-    #[serde(skip)]
     pub origin: Origin,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Origin {
-    #[default]
-    Saved,
+    /// Issued to this machine alone.
+    Browser,
+    /// Given to `login`, and perhaps in use elsewhere too.
+    Pasted,
     Variables,
     /// A server in this same process, whose port may differ from run to run.
     Local,
@@ -102,7 +103,7 @@ impl Uploader {
     pub(super) fn store_path(&self, login: &Login) -> PathBuf {
         let name = match login.origin {
             Origin::Local => "local".to_owned(),
-            Origin::Saved | Origin::Variables => {
+            Origin::Browser | Origin::Pasted | Origin::Variables => {
                 let id = uuid::Uuid::new_v5(&uuid::Uuid::NAMESPACE_URL, login.server.as_str().as_bytes());
                 id.simple().to_string()
             }

@@ -220,7 +220,7 @@ impl Uploader {
     /// Asks the server whose token this is, and renews a saved one when that is due.
     fn greet(&self, login: &Login, api: &mut Api, summary: &mut Summary) -> anyhow::Result<Acquaintance> {
         let mut identity = api.identity()?;
-        if identity.renew_token && login.origin == Origin::Saved {
+        if identity.renew_token && matches!(login.origin, Origin::Browser | Origin::Pasted) {
             let renewed = api.post("v1/tokens/renew", &serde_json::json!({})).and_then(|answer| {
                 let issued: IssuedToken = api.parse(answer)?;
                 (api.token, identity.token_expires_at) = (issued.token.clone(), issued.expires_at);

@@ -121,7 +121,8 @@ impl<'a> Sender<'a> {
         self.rewinds += 1;
         ensure!(
             answer.received_through < sent.after && self.rewinds <= MOST_REWINDS,
-            "{} does not keep what it acknowledges: tell its administrator", api.server
+            "{} does not keep what it acknowledges: tell its administrator",
+            api.server
         );
         Ok(())
     }

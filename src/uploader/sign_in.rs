@@ -63,8 +63,8 @@ impl Uploader {
         let others = others.iter().map(|login| &login.server).filter(|other| **other != server);
         self.ensure_one_default(&workspaces, others.chain([&server]))?;
 
-        let mut login =
-            Login { server, token: String::new(), allow_http: options.allow_http, origin: Origin::Saved };
+        let origin = if options.with_token { Origin::Pasted } else { Origin::Browser };
+        let mut login = Login { server, token: String::new(), allow_http: options.allow_http, origin };
         let mut api = self.clients.api(&login)?;
         login.token = if options.with_token { read_token()? } else { approve_in_browser(&api, options)? };
         api.token.clone_from(&login.token);
@@ -105,6 +105,11 @@ impl Uploader {
         for login in saved {
             logins::save(&self.folders.logins(), &login.server, None)?;
             println!("Signed out of {}.", login.server);
+            if login.origin == Origin::Browser
+                && let Err(error) = self.clients.api(&login).and_then(|api| api.revoke_token())
+            {
+                eprintln!("warning: the token is forgotten here, but was not revoked: {error:#}");
+            }
         }
         Ok(())
     }

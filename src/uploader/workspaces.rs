@@ -242,7 +242,10 @@ mod tests {
         ] {
             let blog = Place { project: Some("example.com/dev/blog".into()), ..Place::default() };
             assert_eq!(admitted(text, "example.com", &[], &blog), None);
-            assert_eq!(admitted(text, "example.com", &[], &place("shop")), "2026-03-09T00:00:00Z".parse().ok());
+            assert_eq!(
+                admitted(text, "example.com", &[], &place("shop")),
+                "2026-03-09T00:00:00Z".parse().ok()
+            );
         }
     }
 

@@ -133,8 +133,9 @@ impl Store {
         }
         self.atomically(|| {
             self.forget_cursors()?;
-            self.connection
-                .execute_batch("DELETE FROM left_out WHERE checkout IS NULL; DELETE FROM settings WHERE key = 'inventory'")?;
+            self.connection.execute_batch(
+                "DELETE FROM left_out WHERE checkout IS NULL; DELETE FROM settings WHERE key = 'inventory'",
+            )?;
             self.release("reason IS NULL")?;
             self.set("rules", &current)
         })?;

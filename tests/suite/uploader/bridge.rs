@@ -20,9 +20,12 @@ fn add(laptop: &Laptop, half: &str) {
 fn assert_counted_once(server: &Server) {
     let expected = std::fs::read(recording(RECORDING).join("expected.json")).unwrap();
     let expected: Value = serde_json::from_slice(&expected).unwrap();
-    for (field, recorded) in [("requests", "requests"), ("output_tokens", "output"), ("reasoning_tokens", "reasoning")] {
+    for (field, recorded) in
+        [("requests", "requests"), ("output_tokens", "output"), ("reasoning_tokens", "reasoning")]
+    {
         let models = expected["recoverable"].as_object().unwrap();
-        let wanted = Value::from_iter(models.iter().map(|(model, counts)| (model.clone(), counts[recorded].clone())));
+        let wanted =
+            Value::from_iter(models.iter().map(|(model, counts)| (model.clone(), counts[recorded].clone())));
         assert_eq!(server.by("recorded_model", field), wanted, "{field}");
     }
     // Five pairs and a plain session are OpenCode's; two titles and a plain session are Claude's.
@@ -58,7 +61,8 @@ fn a_pair_has_claudes_usage_and_opencodes_attribution() {
         halves.iter().for_each(|half| add(&laptop, half));
         preview(&laptop)[0]["requests"].as_array().unwrap().clone()
     };
-    let (claude, opencode, both) = (requests_of(&[CLAUDE]), requests_of(&[OPENCODE]), requests_of(&[CLAUDE, OPENCODE]));
+    let (claude, opencode, both) =
+        (requests_of(&[CLAUDE]), requests_of(&[OPENCODE]), requests_of(&[CLAUDE, OPENCODE]));
     let pairs: Vec<_> = both.iter().filter(|request| request["replaces"].is_string()).collect();
     assert_eq!((pairs.len(), both.len()), (5, claude.len() + opencode.len() - 5));
     for pair in pairs {
@@ -79,7 +83,8 @@ fn equal_tokens_at_another_time_are_another_request() {
     add(&laptop, CLAUDE);
     for entry in walkdir::WalkDir::new(laptop.home().join(CLAUDE)).into_iter().map(Result::unwrap) {
         if let Ok(text) = std::fs::read_to_string(entry.path()) {
-            std::fs::write(entry.path(), text.replace("\"timestamp\":\"2027-", "\"timestamp\":\"2026-")).unwrap();
+            std::fs::write(entry.path(), text.replace("\"timestamp\":\"2027-", "\"timestamp\":\"2026-"))
+                .unwrap();
         }
     }
     let batch = preview(&laptop).remove(0);

@@ -4,10 +4,9 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use super::relay::{Relay, Reply};
 use super::{failure, ledger, work_in};
 use crate::opencode::database::Database;
-use crate::support::{Laptop, Running, Server, UPLOADER, isolated, succeed};
+use crate::support::{Laptop, Running, Server, UPLOADER, isolated, succeed, wait_for};
 
 const LOGINS: &str = ".config/tollbook/logins.json";
 
@@ -34,11 +33,18 @@ fn a_token_from_standard_input_is_kept_private_until_logout() {
     let (server, laptop) = (Server::start(), laptop_with(&["", "work", "work/shop"]));
     assert!(failure(&mut laptop.command(&["push"])).contains("tollbook login"));
     assert!(failure(&mut with_token(&laptop, &server.url, "nonsense")).contains("401"));
-    assert!(failure(with_token(&laptop, &server.url, &server.admin).args(["--exclude", "wrok"])).contains("wrok"));
+    assert!(
+        failure(with_token(&laptop, &server.url, &server.admin).args(["--exclude", "wrok"])).contains("wrok")
+    );
     assert!(!laptop.home().join(LOGINS).exists());
 
     // Neither may take the project beneath it along.
-    succeed(with_token(&laptop, &server.url, &server.admin).args(["--exclude", "work", "--exclude", "(none)"]));
+    succeed(with_token(&laptop, &server.url, &server.admin).args([
+        "--exclude",
+        "work",
+        "--exclude",
+        "(none)",
+    ]));
     assert_eq!(laptop.home().join(LOGINS).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(ledger(&server).0, 0);
     laptop.run(&["push"]);
@@ -48,6 +54,7 @@ fn a_token_from_standard_input_is_kept_private_until_logout() {
     laptop.run(&["logout"]);
     assert!(!std::fs::read_to_string(laptop.home().join(LOGINS)).unwrap().contains(&server.admin));
     assert!(failure(&mut laptop.command(&["push"])).contains("not signed in"));
+    assert_eq!(server.get("/v1/me").status, 200);
 }
 
 #[cfg(target_os = "linux")]
@@ -76,36 +83,42 @@ fn on_a_terminal_a_project_can_be_unticked() {
     assert!(rules.starts_with("# Mine.\n"), "{rules}");
 }
 
-#[test]
-fn a_sign_in_waits_for_approval_and_its_token_is_renewed_when_due() {
-    let (server, laptop) = (Server::start(), laptop_with(&["shop"]));
-    let [first, second] = [(); 2].map(|()| server.token("dev@example.com", "member"));
-    let (renewed, mut polls) = (second.clone(), 0);
-    let issued = |token: &str| Reply::json(json!({"token": token, "expires_at": "2099-01-01T00:00:00Z"}));
-    let relay = Relay::with(&server, move |call, forward| match &*call.path {
-        "/v1/logins" => Reply::json(json!({
-            "device_code": "secret", "user_code": "BCDF-GHJK", "approval_path": "/approve/BCDF-GHJK",
-            "expires_at": "2099-01-01T00:00:00Z", "poll_seconds": 1,
-        })),
-        "/v1/logins/token" if call.body["device_code"] == "secret" => {
-            polls += 1;
-            if polls == 1 { Reply::status(202) } else { issued(&first) }
-        }
-        "/v1/tokens/renew" => issued(&second),
-        "/v1/me" => {
-            let mut identity: Value = serde_json::from_str(&forward().body).unwrap();
-            identity["renew_token"] = call.authorization.ends_with(&first).into();
-            Reply::json(identity)
-        }
-        _ if call.authorization.ends_with(&second) => forward(),
-        _ => Reply::status(401),
-    });
-    let login = laptop.command(&["login", &relay.url]).output().unwrap();
-    let shown = String::from_utf8_lossy(&login.stderr);
-    assert!(login.status.success() && shown.contains(&format!("{}/approve/BCDF-GHJK", relay.url)), "{shown}");
-    assert!(shown.contains("shop (1 request)"), "{shown}");
+/// Starts `login`, and reads the code that it shows.
+fn start_sign_in(laptop: &Laptop, server: &Server) -> (Running, String) {
+    let errors = laptop.write("errors", "");
+    let mut command = laptop.command(&["login", &server.url]);
+    command.stdout(Stdio::null()).stderr(std::fs::File::create(&errors).unwrap());
+    let login = Running(command.spawn().unwrap());
+    let shown = || std::fs::read_to_string(&errors).unwrap();
+    wait_for("the code is shown", || shown().contains("Waiting"));
+    assert!(shown().contains(&format!("Open {}/", server.url)));
+    (login, shown().split("the code ").nth(1).unwrap().split('.').next().unwrap().into())
+}
 
+#[test]
+fn an_approved_sign_in_is_renewed_when_due_and_revoked_at_logout() {
+    let (server, laptop) = (Server::start(), laptop_with(&["shop"]));
+    let person = server.token("dev@example.com", "member");
+    for (verdict, succeeds) in [("deny", false), ("approve", true)] {
+        let (mut login, code) = start_sign_in(&laptop, &server);
+        server.call(&person, "POST", &format!("/v1/logins/{code}/{verdict}"), None).json();
+        assert_eq!(login.0.wait().unwrap().success(), succeeds);
+        assert_eq!(laptop.home().join(LOGINS).exists(), succeeds);
+    }
+    let token = || {
+        let logins: Value =
+            serde_json::from_slice(&std::fs::read(laptop.home().join(LOGINS)).unwrap()).unwrap();
+        logins[0]["token"].as_str().unwrap().to_owned()
+    };
+    let first = token();
     laptop.run(&["push"]);
-    assert!(std::fs::read_to_string(laptop.home().join(LOGINS)).unwrap().contains(&renewed));
-    assert_eq!(server.by("user", "requests"), json!({"dev@example.com": 1}));
+    assert_eq!((token(), server.by("user", "requests")), (first.clone(), json!({"dev@example.com": 1})));
+
+    server.database.sql("update tokens set expires_at = now() + interval '10 days' where kind = 'device'");
+    assert_eq!(laptop.run(&["push"]), "Nothing new to send.\n");
+    let renewed = token();
+    assert_ne!(renewed, first);
+    assert_eq!(server.get_as(&renewed, "/v1/me").status, 200);
+    laptop.run(&["logout"]);
+    assert_eq!(server.get_as(&renewed, "/v1/me").status, 401);
 }

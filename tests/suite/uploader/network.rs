@@ -77,7 +77,9 @@ fn a_server_behind_a_proxy_is_reached_over_tls_once_the_system_trusts_it() {
     #[expect(deprecated, reason = "it is the provider that the uploader links")]
     let tls = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
     let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let tls = Arc::new(tls.with_single_cert(vec![CertificateDer::from_pem_file(&certificate).unwrap()], key).unwrap());
+    let tls = Arc::new(
+        tls.with_single_cert(vec![CertificateDer::from_pem_file(&certificate).unwrap()], key).unwrap(),
+    );
 
     // The proxy is also the far end of its tunnels, so the name is never looked up.
     let target = server.url.clone();

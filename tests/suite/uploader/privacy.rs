@@ -1,8 +1,8 @@
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-use tollbook::protocol::Batch;
-use utoipa::{PartialSchema, ToSchema};
+use serde_json::{Value, json};
+use tollbook::protocol::{Batch, Request, Session};
+use utoipa::ToSchema;
 
 use super::{preview, recording};
 use crate::support::Laptop;
@@ -24,19 +24,29 @@ fn declared(path: &str, schema: &Value, schemas: &Value, fields: &mut BTreeSet<S
     } else if schema["items"].is_object() {
         declared(path, &schema["items"], schemas, fields);
     } else if let Some(properties) = schema["properties"].as_object() {
-        properties.iter().for_each(|(name, schema)| declared(&format!("{path}.{name}"), schema, schemas, fields));
+        properties
+            .iter()
+            .for_each(|(name, schema)| declared(&format!("{path}.{name}"), schema, schemas, fields));
     } else {
         fields.insert(path[1..].into());
     }
 }
 
+fn declare<T: ToSchema>(path: &str, fields: &mut BTreeSet<String>) {
+    let mut schemas = Vec::new();
+    T::schemas(&mut schemas);
+    let schemas = Value::from_iter(schemas.into_iter().map(|(name, schema)| (name, json!(schema))));
+    declared(path, &json!(T::schema()), &schemas, fields);
+}
+
 #[test]
 fn the_privacy_page_lists_exactly_the_fields_of_a_batch() {
-    let mut schemas = Vec::new();
-    <Batch>::schemas(&mut schemas);
-    let schemas = Value::from_iter(schemas.into_iter().map(|(name, schema)| (name, serde_json::json!(schema))));
     let mut fields = BTreeSet::new();
-    declared("", &serde_json::json!(<Batch>::schema()), &schemas, &mut fields);
+    declare::<Batch>("", &mut fields);
+    // A batch is generic over these two, so its own schema stops short of them.
+    assert!(fields.remove("sessions") && fields.remove("requests"));
+    declare::<Session>(".sessions", &mut fields);
+    declare::<Request>(".requests", &mut fields);
     assert_eq!(documented(), fields);
 }
 

@@ -61,7 +61,10 @@ fn what_was_seen_offline_is_sent_after_the_agent_has_deleted_it() {
     let online = status(&laptop);
     assert_eq!(online["problems"], json!([]));
     assert_eq!(online["servers"][0]["user"], "admin@example.com");
-    assert!(online["servers"][0]["last_push_at"].is_string() && online["servers"][0]["token_expires_at"].is_string());
+    assert!(
+        online["servers"][0]["last_push_at"].is_string()
+            && online["servers"][0]["token_expires_at"].is_string()
+    );
 }
 
 #[test]
@@ -95,7 +98,10 @@ fn uploaders_at_once_send_each_request_once() {
         assert!(push.0.wait().unwrap().success());
     }
     assert_eq!(ledger(&server), spent(&agent));
-    assert_eq!(relay.batches().iter().map(|batch| batch["requests"].as_array().unwrap().len()).sum::<usize>(), 300);
+    assert_eq!(
+        relay.batches().iter().map(|batch| batch["requests"].as_array().unwrap().len()).sum::<usize>(),
+        300
+    );
 }
 
 #[test]
@@ -170,7 +176,10 @@ fn a_source_that_fails_stops_neither_the_others_nor_the_sending() {
     let server = Server::start();
     let (laptop, mut agent) = laptop_of(&server);
     agent.append(5);
-    laptop.write(".local/share/opencode/opencode-beta.db", "not a database, and long enough to be taken for one");
+    laptop.write(
+        ".local/share/opencode/opencode-beta.db",
+        "not a database, and long enough to be taken for one",
+    );
     laptop.write(AGENT_DEFINITION, "Looks around.");
     assert!(failure(&mut laptop.command(&["push"])).contains("opencode-beta.db"));
     assert_eq!(ledger(&server), spent(&agent));

@@ -76,7 +76,8 @@ pub fn listen(mut serve: impl FnMut(TcpStream) -> Option<()> + Send + 'static) -
 
 pub fn read_call(stream: &mut impl Read) -> Option<Call> {
     let mut reader = BufReader::new(stream);
-    let head: Vec<_> = (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<_> =
+        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
     let header = |name: &str| {
         let mut headers = head.iter().filter_map(|line| line.split_once(": "));
         headers.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value)
@@ -88,19 +89,26 @@ pub fn read_call(stream: &mut impl Read) -> Option<Call> {
     }
     let mut start = head.first()?.split(' ').map(String::from);
     let body = serde_json::from_slice(&body).unwrap_or_default();
-    Some(Call { method: start.next()?, path: start.next()?, authorization: header("authorization").into(), body })
+    Some(Call {
+        method: start.next()?,
+        path: start.next()?,
+        authorization: header("authorization").into(),
+        body,
+    })
 }
 
 pub fn write_reply(stream: &mut impl Write, Reply { status, header, body }: Reply) -> Option<()> {
     let header = header.map(|header| format!("{header}\r\n")).unwrap_or_default();
     let length = body.len();
-    let text = format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {length}\r\n{header}\r\n{body}");
+    let text =
+        format!("HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {length}\r\n{header}\r\n{body}");
     stream.write_all(text.as_bytes()).and_then(|()| stream.flush()).ok()
 }
 
 pub fn forward(server: &str, call: &Call) -> Reply {
     let request = ureq::http::Request::builder().method(&*call.method).uri(format!("{server}{}", call.path));
-    let request = request.header("authorization", &call.authorization).header("content-type", "application/json");
+    let request =
+        request.header("authorization", &call.authorization).header("content-type", "application/json");
     let body = if call.body.is_null() { String::new() } else { call.body.to_string() };
     let client = tollbook::outbound::client(&server.parse().unwrap(), Duration::from_secs(120));
     let mut response = client.run(request.body(body).unwrap()).unwrap();

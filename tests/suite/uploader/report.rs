@@ -8,7 +8,8 @@ fn reporter() -> (Server, Laptop) {
     let mut unknown = request("c", "2026-03-10T12:00:00Z", 5);
     unknown["model"] = "never-heard-of".into();
     unknown["calls"] = json!([{"kind": "tool", "name": "bash", "count": 2, "failures": 1}]);
-    let priced = [request("a", "2026-03-09T18:15:00Z", 100_000), request("b", "2026-03-09T18:45:00Z", 20_000)];
+    let priced =
+        [request("a", "2026-03-09T18:15:00Z", 100_000), request("b", "2026-03-09T18:45:00Z", 20_000)];
     server.push(&server.admin, &[priced[0].clone(), priced[1].clone(), unknown]);
     let laptop = Laptop::of(&server, &server.admin);
     (server, laptop)
@@ -39,13 +40,17 @@ Costs leave out 1 request with no known price.
 #[test]
 fn periods_sessions_and_components_have_their_own_tables() {
     let (_server, laptop) = reporter();
-    let report = |arguments: &str| laptop.run(&Vec::from_iter(["report"].into_iter().chain(arguments.split(' '))));
+    let report =
+        |arguments: &str| laptop.run(&Vec::from_iter(["report"].into_iter().chain(arguments.split(' '))));
     let days = report("daily --timezone Asia/Kolkata --where model=claude-sonnet-4-5");
     assert_eq!(line(&days, "2026-03-10"), "2026-03-10 1 0 0 0 20,000 20,000 $0.30");
     let months = report("monthly --by user,harness --since 2026-03-09 --until 2026-03-09");
     assert_eq!(line(&months, "2026-03"), "2026-03 admin@example.com opencode 2 0 0 0 120,000 120,000 $1.80");
     assert!(line(&report("weekly"), "2026-03-09").starts_with("2026-03-09 3 "));
-    assert!(line(&report("sessions"), "2026-03-10 12:00").contains("ses_1 admin@example.com opencode example.com/acme/shop"));
+    assert!(
+        line(&report("sessions"), "2026-03-10 12:00")
+            .contains("ses_1 admin@example.com opencode example.com/acme/shop")
+    );
     assert_eq!(line(&report("components"), "tool"), "tool bash OpenCode 2026-03-10 2 1 1 -");
     assert_eq!(report("--since 2026-04-01"), "No usage.\n");
     assert!(failure(&mut laptop.command(&["report", "--where", "modle=x"])).contains("modle"));

@@ -18,7 +18,7 @@ fn the_user_unit_runs_watch_with_the_shells_folders_and_no_secret() {
     };
     assert!(failure(&mut service("install")).contains("tollbook login"));
 
-    laptop.write(".config/tollbook/logins.json", r#"[{"server": "https://tollbook.test/", "token": "hunter2"}]"#);
+    laptop.write(".config/tollbook/logins.json", r#"[{"server": "https://tollbook.test/", "token": "hunter2", "allow_http": false, "origin": "pasted"}]"#);
     succeed(&mut service("install"));
     let path = laptop.home().join(".config/systemd/user/tollbook.service");
     let unit = std::fs::read_to_string(&path).unwrap();

@@ -33,7 +33,9 @@ fn folders_that_appear_later_or_are_replaced_are_followed() {
         let checkpoint = "PRAGMA wal_checkpoint(TRUNCATE)";
         wait_for("a checkpoint", || agent.connection.query_row(checkpoint, [], |row| row.get(0)) == Ok(0));
         drop(agent);
-        wait_for("the folder is deleted", || std::fs::remove_dir_all(laptop.home().join(".local/share")).is_ok());
+        wait_for("the folder is deleted", || {
+            std::fs::remove_dir_all(laptop.home().join(".local/share")).is_ok()
+        });
     }
     laptop.write(".claude/skills/tidy/SKILL.md", "---\nname: tidy\ndescription: Tidies.\n---\n");
     wait_for("the new skill arrives", || !server.rows("/v1/components?search=tidy").is_empty());

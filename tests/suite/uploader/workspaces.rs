@@ -17,7 +17,8 @@ fn an_excluded_project_leaves_no_trace_until_the_rule_is_lifted() {
     laptop.write("personal/blog/.opencode/agents/secret-writer.md", "Writes.");
     laptop.write("personal/blog/.git/worktrees/draft/commondir", "../..");
     laptop.write("trees/secret-draft/.git", "gitdir: ../../personal/blog/.git/worktrees/draft");
-    std::os::unix::fs::symlink(laptop.home().join("personal/blog"), laptop.home().join("secret-link")).unwrap();
+    std::os::unix::fs::symlink(laptop.home().join("personal/blog"), laptop.home().join("secret-link"))
+        .unwrap();
     for folder in ["personal/blog", "trees/secret-draft", "secret-link", "shop"] {
         work_in(&laptop, &mut agent, folder);
     }
@@ -95,7 +96,10 @@ fn a_server_that_lists_its_remotes_gets_no_other_project() {
     assert_eq!(server.by("project", "requests"), json!({"example.com/acme/shop": 1}));
     server.database.sql("update organisation set remotes = '{example.com}'");
     laptop.run(&["push"]);
-    assert_eq!(server.by("project", "requests"), json!({"example.com/acme/shop": 1, "example.com/dev/blog": 1}));
+    assert_eq!(
+        server.by("project", "requests"),
+        json!({"example.com/acme/shop": 1, "example.com/dev/blog": 1})
+    );
 
     // An export names no project, and importing it is the person's own choice.
     let export = "Date,Kind,Model,Input (w/ Cache Write),Input (w/o Cache Write),Cache Read,Output Tokens,\
