@@ -37,14 +37,15 @@ pub struct Read {
 
 impl Reader<'_> {
     /// Reads `harnesses` and then the components, calling `stored` after each commit.
+    /// `stored` is dropped only when the inventory is stored too, which tells a sender that nothing follows.
     /// An error is the store's: a source that fails does not stop the others.
-    pub fn read(&self, harnesses: &[Harness], stored: impl Fn() + Send) -> anyhow::Result<Read> {
+    pub fn read(&self, harnesses: &[Harness], stored: impl Fn() + Sync) -> anyhow::Result<Read> {
         let snapshot = locked(self.store).snapshot()?;
         let mut intake = Intake::new(self.environment.home(), self.rules);
         let mut failures = Vec::new();
         let (queue, queued) = sync_channel(1);
         thread::scope(|scope| {
-            let storing = scope.spawn(|| store_all(&mut intake, self.store, queued, stored));
+            let storing = scope.spawn(|| store_all(&mut intake, self.store, queued, &stored));
             let mut sink =
                 Queue { queue, progress: self.progress, source: "", readings: Vec::new(), rows: 0 };
             for &harness in harnesses {

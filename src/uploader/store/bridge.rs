@@ -12,6 +12,11 @@ use crate::protocol::Request;
 const LONGEST_REQUEST: SignedDuration = SignedDuration::from_hours(1);
 
 impl Store {
+    /// Most machines never use the bridge, and need not look for a partner for each request.
+    pub(super) fn has_bridged(&self) -> anyhow::Result<bool> {
+        Ok(self.count("SELECT EXISTS (SELECT 1 FROM bridged)", [])? > 0)
+    }
+
     pub(super) fn pair_opencode_half(
         &self,
         opencode: &Request,
@@ -76,7 +81,7 @@ impl Store {
             replaces: Some(opencode.id),
             ..claude.clone()
         };
-        if paired == claude { Ok(()) } else { self.put_request(&paired, true) }
+        if paired == claude { Ok(()) } else { self.replace_request(&paired, true) }
     }
 }
 

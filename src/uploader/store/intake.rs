@@ -132,13 +132,14 @@ impl<'a> Intake<'a> {
         let session = store.merge_session(held, session, place, self.rules)?;
         let bridged: HashMap<_, _> =
             bridged.into_iter().map(|half| (half.request_id, half.completed_at)).collect();
+        let may_pair = session.harness == Harness::Claude && store.has_bridged()?;
         for mut request in requests {
             let completed_at = bridged.get(&request.id).copied();
             fit_request(&mut request);
             let (request, changed) = store.merge_request(request, &session)?;
             if let Some(completed_at) = completed_at {
                 store.pair_opencode_half(&request, completed_at)?;
-            } else if changed && session.harness == Harness::Claude {
+            } else if changed && may_pair {
                 store.pair_claude_half(request)?;
             }
         }
@@ -156,16 +157,19 @@ impl Store {
         )
     }
 
-    pub(super) fn request(&self, id: &str) -> anyhow::Result<Option<Request>> {
-        self.first("SELECT body FROM requests WHERE id = ?", [id], |row| body(row, 0))
+    pub(super) fn replace_request(&self, request: &Request, from_claude: bool) -> anyhow::Result<()> {
+        self.write_request("REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?)", request, from_claude).map(drop)
     }
 
-    pub(super) fn put_request(&self, request: &Request, from_claude: bool) -> anyhow::Result<()> {
+    /// Says whether `sql` wrote the row, and uses up a number only if it did.
+    fn write_request(&self, sql: &str, request: &Request, from_claude: bool) -> anyhow::Result<bool> {
         let (at, json) = (request.at.as_millisecond(), serde_json::to_string(request)?);
-        self.run(
-            "REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?)",
-            (self.next_number(), &request.id, &request.session_id, at, from_claude, json),
-        )
+        let row = (self.latest.get() + 1, &request.id, &request.session_id, at, from_claude, json);
+        let written = self.connection.prepare_cached(sql)?.execute(row)? > 0;
+        if written {
+            self.next_number();
+        }
+        Ok(written)
     }
 
     /// A deleted folder no longer tells whose clone or worktree it was, so what was known then stands.
@@ -232,22 +236,25 @@ impl Store {
     /// The request as it now stands, and whether that is new.
     fn merge_request(&self, mut request: Request, session: &Session) -> anyhow::Result<(Request, bool)> {
         request.session_id.clone_from(&session.id);
-        if let Some(before) = self.request(&request.id)? {
-            let holder = match before.session_id == session.id {
-                true => None,
-                false => {
-                    Some(self.session(&before.session_id)?.context("a stored request has no session")?.0)
-                }
-            };
-            let mut merged = before.clone();
-            merged.merge(holder.as_ref().unwrap_or(session).seniority(), request, session.seniority());
-            if merged == before {
-                return Ok((merged, false));
-            }
-            request = merged;
+        let from_claude = session.harness == Harness::Claude;
+        let insert = "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING";
+        if self.write_request(insert, &request, from_claude)? {
+            return Ok((request, true));
         }
-        self.put_request(&request, session.harness == Harness::Claude)?;
-        Ok((request, true))
+        let before =
+            self.first("SELECT body FROM requests WHERE id = ?", [&request.id], |row| body(row, 0))?;
+        let before: Request = before.context("a stored request has vanished")?;
+        let holder = match before.session_id == session.id {
+            true => None,
+            false => Some(self.session(&before.session_id)?.context("a stored request has no session")?.0),
+        };
+        let mut merged = before.clone();
+        merged.merge(holder.as_ref().unwrap_or(session).seniority(), request, session.seniority());
+        let changed = merged != before;
+        if changed {
+            self.replace_request(&merged, from_claude)?;
+        }
+        Ok((merged, changed))
     }
 
     fn put_cursors(&self, source: &str, cursors: Vec<(String, Option<Vec<u8>>)>) -> anyhow::Result<()> {

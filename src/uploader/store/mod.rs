@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use jiff::Timestamp;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -81,6 +82,8 @@ impl Store {
 
     fn start(connection: Connection, path: Option<PathBuf>) -> anyhow::Result<Self> {
         connection.set_prepared_statement_cache_capacity(48);
+        // Otherwise SQLite plans a statement again whenever new values are bound to it.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         let store = Self { connection, path, latest: Cell::new(0) };
         if store.count("PRAGMA user_version", [])? == 0 {
             // Syncs buy nothing while there is nothing to lose.

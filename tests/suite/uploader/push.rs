@@ -214,6 +214,19 @@ fn a_rejected_row_is_kept_shown_and_sent_again() {
 }
 
 #[test]
+fn an_inventory_goes_with_the_push_that_found_it_however_long_finding_it_took() {
+    let server = Server::start();
+    let laptop = Laptop::of(&server, &server.admin);
+    for count in [500, 501] {
+        for number in 0..count {
+            laptop.write(format!(".config/opencode/agents/scout-{number}.md"), "Looks around.");
+        }
+        laptop.run(&["push"]);
+        assert_eq!(server.get("/v1/components").json()["totals"]["components"], count);
+    }
+}
+
+#[test]
 fn names_are_cut_to_what_the_server_takes() {
     let server = Server::start();
     let (laptop, mut agent) = laptop_of(&server);
