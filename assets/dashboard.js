@@ -29,7 +29,9 @@ function explainBars(chart) {
     tooltip.replaceChildren();
     if (!bar) return;
     bar.classList.add("shown");
-    tooltip.append(element("p", element("b", bar.dataset.title ?? ""), element("b", bar.dataset.total ?? "")));
+    tooltip.append(
+      element("p", element("b", bar.dataset.title ?? ""), element("b", bar.dataset.total ?? "")),
+    );
     const segments = /** @type {SVGElement[]} */ ([...bar.querySelectorAll("[data-series]")]);
     for (const { dataset } of segments.reverse()) {
       const series = legend[Number(dataset.series)];

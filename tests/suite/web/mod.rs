@@ -1,1 +1,136 @@
-//! End-to-end tests.
+//! The dashboard, over plain HTTP and in a real browser.
+
+mod access;
+mod browser;
+mod figures;
+mod forms;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::support::{Answer, Server, batch, request};
+
+const SHOP: &str = "example.com/acme/shop";
+/// Markup wherever a person or an agent chooses a name.
+const MARKUP: &str = r#"<x-mark a="b">'&"#;
+
+const READING_PAGES: &[&str] = &[
+    "/",
+    "/?period=today&measure=tokens&stack=team",
+    "/teams",
+    "/people",
+    "/projects",
+    "/models",
+    "/agents",
+    "/sessions",
+    "/components",
+    "/budgets",
+    "/savings",
+    "/savings/caching",
+    "/savings/what-if?on_model=claude-haiku-4-5",
+    "/coverage",
+    "/coverage?list=devices",
+    "/account",
+    "/approve",
+];
+
+const ADMIN_PAGES: &[&str] = &[
+    "/statement",
+    "/settings/people",
+    "/settings/people/one?email=admin%40example.com",
+    "/settings/teams",
+    "/settings/tokens",
+    "/settings/prices",
+    "/settings/seats",
+    "/settings/digests",
+    "/settings/organisation",
+    "/settings/audit",
+];
+
+fn days_ago(days: i64) -> String {
+    (Timestamp::now() - SignedDuration::from_hours(24 * days)).to_string()
+}
+
+fn with(mut value: Value, fields: Value) -> Value {
+    value.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    value
+}
+
+/// Two people's usage. `dev@example.com`, of the team Shop, spent $18 lately and $3 before;
+/// `other@example.com` spent $5, and has a request with no price.
+struct Office {
+    server: Server,
+    member: String,
+}
+
+impl Office {
+    fn open() -> Self {
+        let server = Server::start();
+        let member = server.token("dev@example.com", "member");
+        server.post(
+            "/v1/memberships",
+            json!({ "user": "dev@example.com", "team": "Shop", "since": "2020-01-01" }),
+        );
+        let calls = json!({ "agent": "build", "calls": [{ "kind": "tool", "name": "bash", "count": 3 }] });
+        let requests = [
+            with(request("one", &days_ago(0), 1_000_000), calls),
+            request("two", &days_ago(2), 200_000),
+            request("old", &days_ago(40), 200_000),
+        ];
+        server.push_batch(&member, &batch("ses_shop", SHOP, &requests));
+
+        let calls = json!([{ "kind": "skill", "name": MARKUP, "count": 1 }]);
+        let requests = [
+            with(
+                request("three", &days_ago(0), 1_000_000),
+                json!({ "model": "claude-haiku-4-5", "agent": MARKUP, "calls": calls }),
+            ),
+            with(
+                request("four", &days_ago(1), 1_000_000),
+                json!({ "provider": "gateway", "model": format!("secret{MARKUP}") }),
+            ),
+        ];
+        let theirs = batch(&format!("ses/{MARKUP}"), &format!("secret{MARKUP}"), &requests);
+        server.push_batch(&server.token("other@example.com", "member"), &theirs);
+        Self { server, member }
+    }
+}
+
+#[track_caller]
+fn html(answer: Answer) -> String {
+    assert_eq!(answer.status, 200, "{}", answer.text);
+    answer.text
+}
+
+/// What lies between `start` and the next `end`.
+#[track_caller]
+fn between<'a>(text: &'a str, start: &str, end: &str) -> &'a str {
+    let (_, rest) = text.split_once(start).unwrap_or_else(|| panic!("no `{start}` in {text}"));
+    rest.split_once(end).unwrap().0
+}
+
+/// The exact value of the first figure after `marker`.
+#[track_caller]
+fn figure_after<'a>(page: &'a str, marker: &str) -> &'a str {
+    between(between(page, marker, "</main>"), "<data value=\"", "\"")
+}
+
+fn encoded(fields: &[(&str, &str)]) -> String {
+    url::form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish()
+}
+
+/// A browser's session, as the value of its `cookie` header.
+fn sign_in(server: &Server, token: &str) -> String {
+    let answer = submit(server, "", "/sign-in", &[("token", token)]);
+    assert_eq!(answer.status, 303, "{}", answer.text);
+    answer.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap().into()
+}
+
+fn open(server: &Server, cookie: &str, path: &str) -> Answer {
+    server.send("GET", path, &[("cookie", cookie), ("accept", "text/html")], b"")
+}
+
+fn submit(server: &Server, cookie: &str, path: &str, fields: &[(&str, &str)]) -> Answer {
+    let headers = [("cookie", cookie), ("accept", "text/html"), ("origin", &server.url)];
+    server.send("POST", path, &headers, encoded(fields).as_bytes())
+}

@@ -131,9 +131,7 @@ async fn devices(view: &View, audience: &Audience) -> Result<Table> {
 
 pub fn device_columns(columns: Columns<'_, DeviceCoverage>) -> Columns<'_, DeviceCoverage> {
     columns
-        .text("Device", |row| {
-            Cell::figure(row.id.to_string()[..8].into(), row.id).badge_if(row.silent, "silent", Tone::Warning)
-        })
+        .text("Device", |row| Cell::from(row.id.to_string()).badge_if(row.silent, "silent", Tone::Warning))
         .text("System", |row| row.os.as_deref())
         .text("Version", |row| row.version.as_deref())
         .figure("Skipped sessions", |row| row.skipped_sessions)

@@ -134,8 +134,12 @@ fn stats(
     let hit_rate = match cache_hit_rate(&people.totals).zip(cache_hit_rate(&before.totals)) {
         Some((now, then)) => hit_rate
             .change(
-                format!("{} {:.1} pts", if now < then { '↓' } else { '↑' }, (now - then).abs() * 100.0)
-                    .into(),
+                format!(
+                    "{} {:.1} pts",
+                    if now < then { '↓' } else { '↑' },
+                    ((now * 1e3).round() - (then * 1e3).round()).abs() / 10.0
+                )
+                .into(),
             )
             .note(format!("from {}", format::percent(then))),
         None => hit_rate,
@@ -171,8 +175,17 @@ fn model_table(view: &View, models: &UsagePage) -> Table {
 
 fn ranking(view: &View, dimension: Dimension, page: &UsagePage) -> Table {
     let table = Table::of(format::plural(dimension), &page.data[..page.data.len().min(TOP_ROWS as usize)])
-        .text(format::singular(dimension), |row| view.name(dimension, row.get(dimension)))
-        .figure("Cost", |row| row.measures.cost_usd)
+        .text(format::singular(dimension), |row| {
+            let mut name = view.name(dimension, row.get(dimension));
+            // In a narrow card, the host would crowd out the part that tells projects apart.
+            if let Some((_, path)) = name.text.split_once('/').filter(|_| dimension == Dimension::Project) {
+                name.text = path.into();
+            }
+            name
+        })
+        .figure("Cost", |row| {
+            if row.measures.cost_usd == Money::ZERO { cost(row) } else { row.measures.cost_usd.into() }
+        })
         .figure("Share", |row| {
             Cell::percent(format::ratio(row.measures.cost_usd.nanos(), page.totals.cost_usd.nanos()))
         })

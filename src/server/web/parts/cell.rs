@@ -55,7 +55,9 @@ impl Cell {
     /// A cost, which says so when it leaves out requests that have no price.
     pub fn cost(cost: Money, unpriced_requests: i64) -> Self {
         let badge = format!("+{} unpriced", format::count(unpriced_requests));
-        Self::from(cost).badge_if(unpriced_requests > 0, badge, Tone::Warning)
+        let unknown = cost == Money::ZERO && unpriced_requests > 0;
+        let cell = if unknown { Self::figure("–".into(), cost) } else { Self::from(cost) };
+        cell.badge_if(unpriced_requests > 0, badge, Tone::Warning)
     }
 
     pub fn share(part: i64, whole: i64) -> Self {
