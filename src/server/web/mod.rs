@@ -57,7 +57,9 @@ where
             let page = match outcome {
                 Ok(None) => return Redirect::to(&format!("{finished}#saved")).into_response(),
                 Ok(Some(notice)) => {
-                    show(visit.at(finished), posted).await.map(|page| page.with_first(notice))
+                    let page = show(visit.at(finished), posted).await;
+                    // The notice may hold the only copy of a secret.
+                    Ok(page.unwrap_or_else(|error| Page::failed(&error)).with_first(notice))
                 }
                 Err(error) => show(visit.clone(), posted).await.map(|page| page.refused(&error)),
             };
