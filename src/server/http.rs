@@ -79,7 +79,7 @@ fn router(app: &App, patience: Duration) -> Router {
         .layer(RequestBodyTimeoutLayer::new(patience))
         .layer(RequestDecompressionLayer::new())
         .layer(DefaultBodyLimit::max(BODY_BYTES));
-    let api = api::router().merge(mcp::router(app));
+    let api = api::router().merge(mcp::router());
     let api = if app.settings.cors_origin.is_empty() { api } else { api.layer(cors) };
     api.merge(signin::router())
         .merge(web::router())

@@ -53,6 +53,9 @@ fn run(Arguments { postgres, command }: Arguments) -> anyhow::Result<()> {
 fn start_logging(level: &str) {
     let filter =
         EnvFilter::try_from_env("TOLLBOOK_LOG").unwrap_or_else(|_| format!("warn,tollbook={level}").into());
+    // Below `info`, the HTTP client logs what it sends, secrets included.
+    let quiet = ["ureq=info", "ureq_proto=info"].into_iter().filter_map(|directive| directive.parse().ok());
+    let filter = quiet.fold(filter, EnvFilter::add_directive);
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match std::io::stderr().is_terminal() {
         true => logs.with_target(false).init(),

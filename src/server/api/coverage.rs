@@ -8,9 +8,8 @@ use utoipa_axum::routes;
 use uuid::Uuid;
 
 use super::Routes;
-use super::csv::Output;
+use super::csv::{Output, page_or_csv};
 use super::extract::Query;
-use super::organisation::page_or_csv;
 use crate::protocol::Page;
 use crate::server::ledger::query::Filter;
 use crate::server::org::coverage::{self, Audience, CoverageSummary, DeviceCoverage, UserCoverage};

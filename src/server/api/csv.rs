@@ -134,3 +134,17 @@ pub fn every_page<Row, Totals, F: Future<Output = Result<Page<Row, Totals>>>>(
         }
     }
 }
+
+/// A list that is in memory: one page of it as JSON, or all of it as CSV.
+pub async fn page_or_csv<Row: Serialize + Send + 'static>(
+    name: &'static str,
+    columns: &'static [&'static str],
+    rows: Vec<Row>,
+    paging: &Paging,
+    output: Output,
+) -> Result<Response> {
+    match output.format {
+        Format::Json => Ok(axum::Json(paging.list(rows)?).into_response()),
+        Format::Csv => download_fields(name, columns, listed(rows)).await,
+    }
+}

@@ -1,15 +1,11 @@
 use axum::Json;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use serde::Serialize;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{self, Format, Output};
 use super::extract::Body;
 use crate::server::org::organisation::{self, OrganisationChange};
 use crate::server::org::{Admin, Caller, Organisation};
-use crate::server::paging::Paging;
 use crate::server::{App, Result};
 
 pub fn routes() -> Routes {
@@ -39,18 +35,4 @@ async fn change_organisation(
     Body(change): Body<OrganisationChange>,
 ) -> Result<Json<Organisation>> {
     organisation::change(&app, &admin, change).await.map(Json)
-}
-
-/// A list that is in memory: one page of it as JSON, or all of it as CSV.
-pub(super) async fn page_or_csv<Row: Serialize + Send + 'static>(
-    name: &'static str,
-    columns: &'static [&'static str],
-    rows: Vec<Row>,
-    paging: &Paging,
-    output: Output,
-) -> Result<Response> {
-    match output.format {
-        Format::Json => Ok(Json(paging.list(rows)?).into_response()),
-        Format::Csv => csv::download_fields(name, columns, csv::listed(rows)).await,
-    }
 }

@@ -5,9 +5,8 @@ use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::Output;
+use super::csv::{Output, page_or_csv};
 use super::extract::{Body, Query};
-use super::organisation::page_or_csv;
 use crate::protocol::Page;
 use crate::server::org::memberships::{self, Membership, MembershipChange, MembershipFilter, NewMembership};
 use crate::server::org::teams::{self, NewTeam, Team, TeamChange};

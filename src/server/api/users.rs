@@ -6,9 +6,8 @@ use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::Output;
+use super::csv::{Output, page_or_csv};
 use super::extract::{Body, Query};
-use super::organisation::page_or_csv;
 use crate::protocol::Page;
 use crate::server::org::roster::{self, RosterOptions, RosterOutcome};
 use crate::server::org::users::{self, NewUser, User, UserChange};

@@ -11,11 +11,11 @@ use super::cadence::Span;
 use super::forecast::days_needed;
 use super::spending::{Spending, Subject};
 use super::webhook::{self, Owner, Signed, WebhookStatus};
-use super::{BudgetPeriod, Outlook, alerts, checked_name, team_id};
+use super::{BudgetPeriod, Outlook, alerts, team_id};
 use crate::protocol::Money;
 use crate::protocol::usage::BucketWidth;
 use crate::server::database::Nullable;
-use crate::server::org::{Admin, Caller, Reach, Scope, audit, users};
+use crate::server::org::{Admin, Caller, Reach, Scope, audit, text, users};
 use crate::server::{App, Error, Result};
 
 const MAX_THRESHOLDS: usize = 20;
@@ -157,8 +157,8 @@ pub async fn create(app: &App, admin: &Admin, new: NewBudget) -> Result<Signed<B
     if [&new.team, &new.user, &new.project].into_iter().flatten().count() > 1 {
         return Err(Error::invalid("give at most one of `team`, `user` and `project`"));
     }
-    let name = checked_name("name", &new.name)?;
-    let project = new.project.as_deref().map(|project| checked_name("project", project)).transpose()?;
+    let name = text::name("name", &new.name)?;
+    let project = new.project.as_deref().map(|project| text::name("project", project)).transpose()?;
     let alert_at = checked_thresholds(new.alert_at.unwrap_or_else(|| vec![80, 100]))?;
     let mut transaction = app.database.main.begin().await?;
     let team_id = match &new.team {
@@ -197,7 +197,7 @@ pub async fn create(app: &App, admin: &Admin, new: NewBudget) -> Result<Signed<B
 }
 
 pub async fn change(app: &App, admin: &Admin, id: i32, change: BudgetChange) -> Result<Signed<Budget>> {
-    let name = change.name.as_deref().map(|name| checked_name("name", name)).transpose()?;
+    let name = change.name.as_deref().map(|name| text::name("name", name)).transpose()?;
     let limit = change.limit_usd.map(checked_limit).transpose()?;
     let alert_at = change.alert_at.map(checked_thresholds).transpose()?;
     let before = get(app, admin, id).await?;

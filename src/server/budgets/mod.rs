@@ -16,9 +16,8 @@ pub use forecast::{Outlook, forecast};
 pub use spending::Subject;
 pub use webhook::{Signed, WebhookStatus};
 
-use super::org::{Caller, Organisation};
+use super::org::{Caller, Organisation, text};
 use super::{App, Error, Result};
-use crate::protocol::limits::NAME_BYTES;
 
 /// One turn of background work. Only one server takes it at a time.
 pub async fn run_pending(app: &App) -> Result<()> {
@@ -30,15 +29,7 @@ pub async fn run_pending(app: &App) -> Result<()> {
 }
 
 async fn team_id(connection: &mut sqlx::PgConnection, name: &str) -> Result<i32> {
-    let name = checked_name("team", name)?;
+    let name = text::name("team", name)?;
     let id = sqlx::query_scalar("select id from teams where lower(name) = lower($1)").bind(&name);
     id.fetch_optional(connection).await?.ok_or_else(|| Error::NotFound(format!("there is no team `{name}`")))
-}
-
-fn checked_name(field: &str, text: &str) -> Result<String> {
-    let name = text.trim();
-    if name.is_empty() || name.len() > NAME_BYTES || name.contains(char::is_control) {
-        return Err(Error::Invalid(format!("`{field}` must be one line of 1 to {NAME_BYTES} bytes")));
-    }
-    Ok(name.into())
 }

@@ -1,5 +1,6 @@
 //! The API as its users see it.
 
+mod chargeback;
 mod components;
 mod document;
 mod fuzzed;

@@ -50,6 +50,7 @@ fn a_transcript_is_a_session_with_unknown_tokens() {
 
     let sessions = server.rows("/v1/sessions");
     assert_eq!((sessions.len(), &sessions[0]["harness"]), (1, &json!("cursor")));
+    assert!(sessions[0]["total_tokens"].is_null() && sessions[0]["cost_usd"].is_null());
     assert_eq!(server.totals("")["requests"], 0);
     assert_eq!(server.rows("/v1/components?kind=tool")[0]["name"], "Shell");
     assert!(!server.database.dump().contains("PRIVATE"));

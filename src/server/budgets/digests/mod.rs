@@ -15,10 +15,10 @@ use utoipa::ToSchema;
 
 use super::cadence::Span;
 use super::webhook::{self, Owner};
-use super::{Cadence, Signed, WebhookStatus, checked_name, team_id};
+use super::{Cadence, Signed, WebhookStatus, team_id};
 use crate::protocol::usage::Dimension;
 use crate::server::ledger::query::{Filter, Grouping};
-use crate::server::org::{Admin, Caller, audit, users};
+use crate::server::org::{Admin, Caller, audit, text, users};
 use crate::server::{App, Error, Result};
 
 const MAX_TOP: i16 = 25;
@@ -125,7 +125,7 @@ impl DigestTerms {
         if self.filter.starting_at.is_some() || self.filter.ending_at.is_some() {
             return Err(Error::invalid("a digest's `filter` takes no dates: `every` sets its period"));
         }
-        let name = checked_name("name", &self.name)?;
+        let name = text::name("name", &self.name)?;
         Ok(Self { name, group_by: Grouping::by(self.group_by).dimensions(), ..self })
     }
 

@@ -122,8 +122,12 @@ pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner)
     let first: Option<jiff_sqlx::Timestamp> =
         first.persistent(false).bind(user_id).bind(key).fetch_one(&mut *connection).await?;
     own.period = Period::new(first.map(Into::into), Some(session.ended_at + SignedDuration::from_secs(1)));
-    let timeline =
-        first_entries(&mut connection, &own, MAX_TIMELINE).await?.into_iter().map(timeline_entry).collect();
+    let mut entries = first_entries(&mut connection, &own, MAX_TIMELINE).await?;
+    // Some rows exist only to replace another.
+    entries.retain(|Entry { request, .. }| {
+        request.tokens.total() > 0 || request.prompts > 0 || !request.calls.is_empty()
+    });
+    let timeline = entries.into_iter().map(timeline_entry).collect();
     Ok(SessionDetail { session, children: rows.collect(), timeline })
 }
 
