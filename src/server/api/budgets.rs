@@ -1,11 +1,11 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{self, Format, Output};
+use super::csv::{Output, page_or_csv};
 use super::extract::{Body, Query};
 use crate::protocol::Page;
 use crate::server::budgets::{self, Budget, BudgetChange, NewBudget, Signed};
@@ -54,11 +54,7 @@ async fn list_budgets(
     caller: Caller,
     Query((paging, output)): Query<(Paging, Output)>,
 ) -> Result<Response> {
-    let budgets = budgets::list(&app, &caller).await?;
-    match output.format {
-        Format::Json => Ok(Json(paging.list(budgets)?).into_response()),
-        Format::Csv => csv::download_fields("budgets", COLUMNS, csv::listed(budgets)).await,
-    }
+    page_or_csv("budgets", COLUMNS, budgets::list(&app, &caller).await?, &paging, output).await
 }
 
 /// Set a budget

@@ -1,10 +1,9 @@
-use axum::Json;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{self, Format, Output};
+use super::csv::{Output, fetch_page_or_csv};
 use super::extract::Query;
 use crate::protocol::Page;
 use crate::protocol::components::{ComponentRow, ComponentTotals};
@@ -49,12 +48,7 @@ async fn list_components(
     caller: Caller,
     Query((query, paging, output)): Query<(ComponentQuery, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| {
-        let (app, caller, query) = (app.clone(), caller.clone(), query.clone());
-        async move { query::components(&app, &caller, &query, &paging).await }
-    };
-    match output.format {
-        Format::Json => Ok(Json(fetch(paging).await?).into_response()),
-        Format::Csv => csv::download_fields("components", COLUMNS, csv::every_page(fetch)).await,
-    }
+    let (app, caller, query) = (&app, &caller, &query);
+    let fetch = |paging| async move { query::components(app, caller, query, &paging).await };
+    fetch_page_or_csv("components", COLUMNS, paging, output, fetch).await
 }

@@ -101,15 +101,19 @@ pub async fn download<Row: Send + 'static>(
     Ok((headers, Body::from_stream(stream::iter([Ok(heading)]).chain(lines))).into_response())
 }
 
-/// As [`download`], with each cell taken from the row's JSON field of that name. Slower, and fine for lists.
+/// As [`download`], with each cell taken from the row's JSON field of that name, or `outer.inner`.
+/// Slower, and fine for lists.
 pub async fn download_fields<Row: Serialize + Send + 'static>(
     name: &'static str,
-    columns: &'static [&'static str],
+    columns: &[&str],
     rows: impl Stream<Item = Result<Row>> + Send + 'static,
 ) -> Result<Response> {
+    let paths = Vec::from_iter(columns.iter().map(ToString::to_string));
     download(name, columns, rows, move |line, row| {
         let fields = serde_json::to_value(row).unwrap_or_default();
-        columns.iter().for_each(|column| line.json(column, &fields[column]));
+        paths
+            .iter()
+            .for_each(|path| line.json(path, path.split('.').fold(&fields, |outer, name| &outer[name])));
     })
     .await
 }
@@ -146,5 +150,24 @@ pub async fn page_or_csv<Row: Serialize + Send + 'static>(
     match output.format {
         Format::Json => Ok(axum::Json(paging.list(rows)?).into_response()),
         Format::Csv => download_fields(name, columns, listed(rows)).await,
+    }
+}
+
+/// A short list that is fetched by page: the page asked for as JSON, or all of them as CSV.
+pub async fn fetch_page_or_csv<Row, Totals, F>(
+    name: &'static str,
+    columns: &[&str],
+    paging: Paging,
+    output: Output,
+    fetch: impl Fn(Paging) -> F,
+) -> Result<Response>
+where
+    Row: Serialize + Send + 'static,
+    Totals: Serialize,
+    F: Future<Output = Result<Page<Row, Totals>>>,
+{
+    match output.format {
+        Format::Json => Ok(axum::Json(fetch(paging).await?).into_response()),
+        Format::Csv => download_fields(name, columns, listed(every_page(fetch).try_collect().await?)).await,
     }
 }

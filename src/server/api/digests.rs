@@ -1,15 +1,17 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
+use super::csv::{Output, page_or_csv};
 use super::extract::{Body, Query};
 use crate::protocol::Page;
 use crate::server::budgets::Signed;
 use crate::server::budgets::digests::{self, Digest, DigestChange, NewDigest};
 use crate::server::org::Admin;
-use crate::server::paging::{Count, List, Paging};
+use crate::server::paging::{Count, Paging};
 use crate::server::{App, Result};
 
 pub fn routes() -> Routes {
@@ -22,15 +24,18 @@ pub fn routes() -> Routes {
 /// List digests
 ///
 /// Admins only.
-#[utoipa::path(get, path = "/v1/digests", tag = "Budgets", params(Paging),
-    responses((status = OK, description = "The digests, by name.", body = Page<Digest, Count>)),
+#[utoipa::path(get, path = "/v1/digests", tag = "Budgets", params(Paging, Output),
+    responses((status = OK, description = "The digests, by name.", content(
+        (Page<Digest, Count> = "application/json"), (String = "text/csv"),
+    ))),
 )]
 async fn list_digests(
     State(app): State<App>,
     admin: Admin,
-    Query((paging,)): Query<(Paging,)>,
-) -> Result<Json<List<Digest>>> {
-    paging.list(digests::list(&app, &admin).await?).map(Json)
+    Query((paging, output)): Query<(Paging, Output)>,
+) -> Result<Response> {
+    let columns = &["id", "name", "every", "hour", "group_by", "top", "filter", "next_at"];
+    page_or_csv("digests", columns, digests::list(&app, &admin).await?, &paging, output).await
 }
 
 /// Schedule a digest

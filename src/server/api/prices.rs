@@ -2,12 +2,14 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::Deserialize;
 use url::Url;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
+use super::csv::{Output, fetch_page_or_csv};
 use super::extract::{Body, Query};
 use crate::protocol::Page;
 use crate::protocol::usage::{Measures, UsageRow};
@@ -20,6 +22,23 @@ use crate::server::org::{Admin, Caller};
 use crate::server::paging::{Count, List, Paging};
 use crate::server::pricing::terms::{Alias, ContractPrice, Discount};
 use crate::server::{App, Result};
+
+const PRICE_COLUMNS: &[&str] = &[
+    "id",
+    "model",
+    "provider",
+    "service_tier",
+    "since",
+    "until",
+    "usd_per_mtok.uncached_input",
+    "usd_per_mtok.cache_read",
+    "usd_per_mtok.cache_write_5m",
+    "usd_per_mtok.cache_write_1h",
+    "usd_per_mtok.output",
+    "usd_per_mtok.reasoning",
+    "usd_per_web_search",
+    "long_context",
+];
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -37,14 +56,18 @@ pub fn routes() -> Routes {
 }
 
 /// List contract prices
-#[utoipa::path(get, path = "/v1/prices", tag = "Prices", params(Paging),
-    responses((status = OK, description = "The contract prices.", body = Page<ContractPrice, Count>)))]
+#[utoipa::path(get, path = "/v1/prices", tag = "Prices", params(Paging, Output),
+    responses((status = OK, description = "The contract prices.", content(
+        (Page<ContractPrice, Count> = "application/json"), (String = "text/csv"),
+    ))))]
 async fn list_prices(
     State(app): State<App>,
     caller: Caller,
-    Query((paging,)): Query<(Paging,)>,
-) -> Result<Json<List<ContractPrice>>> {
-    terms::list(&app, &caller, &paging).await.map(Json)
+    Query((paging, output)): Query<(Paging, Output)>,
+) -> Result<Response> {
+    let (app, caller) = (&app, &caller);
+    let fetch = |paging| async move { terms::list::<ContractPrice>(app, caller, &paging).await };
+    fetch_page_or_csv("prices", PRICE_COLUMNS, paging, output, fetch).await
 }
 
 /// Add a contract price
@@ -82,14 +105,25 @@ async fn delete_price(State(app): State<App>, admin: Admin, Path(id): Path<i32>)
 }
 
 /// List discounts
-#[utoipa::path(get, path = "/v1/discounts", tag = "Prices", params(Paging),
-    responses((status = OK, description = "The discounts.", body = Page<Discount, Count>)))]
+#[utoipa::path(get, path = "/v1/discounts", tag = "Prices", params(Paging, Output),
+    responses((status = OK, description = "The discounts.", content(
+        (Page<Discount, Count> = "application/json"), (String = "text/csv"),
+    ))))]
 async fn list_discounts(
     State(app): State<App>,
     caller: Caller,
-    Query((paging,)): Query<(Paging,)>,
-) -> Result<Json<List<Discount>>> {
-    terms::list(&app, &caller, &paging).await.map(Json)
+    Query((paging, output)): Query<(Paging, Output)>,
+) -> Result<Response> {
+    let (app, caller) = (&app, &caller);
+    let fetch = |paging| async move { terms::list::<Discount>(app, caller, &paging).await };
+    fetch_page_or_csv(
+        "discounts",
+        &["id", "provider", "model", "percent", "since", "until"],
+        paging,
+        output,
+        fetch,
+    )
+    .await
 }
 
 /// Add a discount
@@ -127,14 +161,18 @@ async fn delete_discount(State(app): State<App>, admin: Admin, Path(id): Path<i3
 }
 
 /// List aliases
-#[utoipa::path(get, path = "/v1/aliases", tag = "Prices", params(Paging),
-    responses((status = OK, description = "The aliases.", body = Page<Alias, Count>)))]
+#[utoipa::path(get, path = "/v1/aliases", tag = "Prices", params(Paging, Output),
+    responses((status = OK, description = "The aliases.", content(
+        (Page<Alias, Count> = "application/json"), (String = "text/csv"),
+    ))))]
 async fn list_aliases(
     State(app): State<App>,
     caller: Caller,
-    Query((paging,)): Query<(Paging,)>,
-) -> Result<Json<List<Alias>>> {
-    terms::list(&app, &caller, &paging).await.map(Json)
+    Query((paging, output)): Query<(Paging, Output)>,
+) -> Result<Response> {
+    let (app, caller) = (&app, &caller);
+    let fetch = |paging| async move { terms::list::<Alias>(app, caller, &paging).await };
+    fetch_page_or_csv("aliases", &["id", "recorded_model", "provider", "model"], paging, output, fetch).await
 }
 
 /// Add an alias
@@ -187,14 +225,25 @@ async fn explain_price(
 /// List unpriced models
 ///
 /// Usage with no price, by `provider`, `recorded_model` and `model`.
-#[utoipa::path(get, path = "/v1/prices/unpriced", tag = "Prices", params(Filter, Paging),
-    responses((status = OK, description = "The most tokens first.", body = Page<UsageRow, Measures>)))]
+#[utoipa::path(get, path = "/v1/prices/unpriced", tag = "Prices", params(Filter, Paging, Output),
+    responses((status = OK, description = "The most tokens first.", content(
+        (Page<UsageRow, Measures> = "application/json"), (String = "text/csv"),
+    ))))]
 async fn list_unpriced_models(
     State(app): State<App>,
     caller: Caller,
-    Query((filter, paging)): Query<(Filter, Paging)>,
-) -> Result<Json<Page<UsageRow, Measures>>> {
-    explain::unpriced(&app, &caller, &filter, &paging).await.map(Json)
+    Query((filter, paging, output)): Query<(Filter, Paging, Output)>,
+) -> Result<Response> {
+    let (app, caller, filter) = (&app, &caller, &filter);
+    let fetch = |paging| async move { explain::unpriced(app, caller, filter, &paging).await };
+    fetch_page_or_csv(
+        "unpriced",
+        &["provider", "recorded_model", "model", "requests", "total_tokens"],
+        paging,
+        output,
+        fetch,
+    )
+    .await
 }
 
 /// Show the catalogue in use

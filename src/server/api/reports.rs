@@ -1,16 +1,15 @@
-use axum::Json;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{self, Format, Output};
+use super::csv::{Output, fetch_page_or_csv};
 use super::extract::Query;
 use crate::protocol::Page;
 use crate::server::finance::Months;
 use crate::server::finance::costs::{self, CostGrouping, CostRow, Costs};
 use crate::server::finance::seat_use::{self, SeatUse, SeatUseRow};
-use crate::server::finance::what_if::{self, Comparison, ComparisonPage, ComparisonRow, Groups, OtherModel};
+use crate::server::finance::what_if::{self, Comparison, ComparisonRow, Groups, OtherModel};
 use crate::server::ledger::query::Filter;
 use crate::server::org::Caller;
 use crate::server::paging::Paging;
@@ -41,6 +40,17 @@ const SEAT_COLUMNS: &[&str] = &[
     "list_cost_usd",
     "saving_usd",
 ];
+const COMPARISON_COLUMNS: &[&str] = &[
+    "requests",
+    "total_tokens",
+    "uncompared_requests",
+    "cost_usd",
+    "what_if_cost_usd",
+    "saving_usd",
+    "list_cost_usd",
+    "what_if_list_cost_usd",
+    "list_saving_usd",
+];
 
 pub fn routes() -> Routes {
     Routes::new()
@@ -62,14 +72,9 @@ async fn get_cost_report(
     caller: Caller,
     Query((months, grouping, paging, output)): Query<(Months, CostGrouping, Paging, Output)>,
 ) -> Result<Response> {
-    let report = move |paging| {
-        let (app, caller) = (app.clone(), caller.clone());
-        async move { costs::report(&app, &caller, months, grouping.group_by, &paging).await }
-    };
-    match output.format {
-        Format::Json => Ok(Json(report(paging).await?).into_response()),
-        Format::Csv => csv::download_fields("costs", COST_COLUMNS, csv::every_page(report)).await,
-    }
+    let (app, caller) = (&app, &caller);
+    let fetch = |paging| async move { costs::report(app, caller, months, grouping.group_by, &paging).await };
+    fetch_page_or_csv("costs", COST_COLUMNS, paging, output, fetch).await
 }
 
 /// Each seat's use
@@ -85,38 +90,53 @@ async fn get_seat_report(
     caller: Caller,
     Query((months, paging, output)): Query<(Months, Paging, Output)>,
 ) -> Result<Response> {
-    let report = move |paging| {
-        let (app, caller) = (app.clone(), caller.clone());
-        async move { seat_use::report(&app, &caller, months, &paging).await }
-    };
-    match output.format {
-        Format::Json => Ok(Json(report(paging).await?).into_response()),
-        Format::Csv => csv::download_fields("seats", SEAT_COLUMNS, csv::every_page(report)).await,
-    }
+    let (app, caller) = (&app, &caller);
+    let fetch = |paging| async move { seat_use::report(app, caller, months, &paging).await };
+    fetch_page_or_csv("seats", SEAT_COLUMNS, paging, output, fetch).await
 }
 
 /// Usage on another model
 ///
 /// Prices each request as if it had gone to `on_model` with the same tokens at the same time.
-#[utoipa::path(get, path = "/v1/reports/what-if", tag = "Reports", params(OtherModel, Filter, Groups, Paging),
-    responses((status = OK, description = "The largest saving first.", body = Page<ComparisonRow, Comparison>)))]
+#[utoipa::path(get, path = "/v1/reports/what-if", tag = "Reports", params(OtherModel, Filter, Groups, Paging, Output),
+    responses((status = OK, description = "The largest saving first.", content(
+        (Page<ComparisonRow, Comparison> = "application/json"), (String = "text/csv"),
+    ))))]
 async fn get_what_if(
     State(app): State<App>,
     caller: Caller,
-    Query((other, filter, groups, paging)): Query<(OtherModel, Filter, Groups, Paging)>,
-) -> Result<Json<ComparisonPage>> {
-    what_if::on_model(&app, &caller, &filter, &other, &groups.group_by, &paging).await.map(Json)
+    Query((other, filter, groups, paging, output)): Query<(OtherModel, Filter, Groups, Paging, Output)>,
+) -> Result<Response> {
+    let (app, caller, filter, other, groups) = (&app, &caller, &filter, &other, &groups);
+    let names = comparison_columns(groups);
+    let columns = Vec::from_iter(names.iter().map(String::as_str));
+    let fetch = |paging| async move {
+        what_if::on_model(app, caller, filter, other, &groups.group_by, &paging).await
+    };
+    fetch_page_or_csv("what-if", &columns, paging, output, fetch).await
 }
 
 /// What caching saved
 ///
 /// Prices each request as if its cache reads and writes had been uncached input.
-#[utoipa::path(get, path = "/v1/reports/caching", tag = "Reports", params(Filter, Groups, Paging),
-    responses((status = OK, description = "The largest saving first.", body = Page<ComparisonRow, Comparison>)))]
+#[utoipa::path(get, path = "/v1/reports/caching", tag = "Reports", params(Filter, Groups, Paging, Output),
+    responses((status = OK, description = "The largest saving first.", content(
+        (Page<ComparisonRow, Comparison> = "application/json"), (String = "text/csv"),
+    ))))]
 async fn get_caching_report(
     State(app): State<App>,
     caller: Caller,
-    Query((filter, groups, paging)): Query<(Filter, Groups, Paging)>,
-) -> Result<Json<ComparisonPage>> {
-    what_if::without_cache(&app, &caller, &filter, &groups.group_by, &paging).await.map(Json)
+    Query((filter, groups, paging, output)): Query<(Filter, Groups, Paging, Output)>,
+) -> Result<Response> {
+    let (app, caller, filter, groups) = (&app, &caller, &filter, &groups);
+    let names = comparison_columns(groups);
+    let columns = Vec::from_iter(names.iter().map(String::as_str));
+    let fetch =
+        |paging| async move { what_if::without_cache(app, caller, filter, &groups.group_by, &paging).await };
+    fetch_page_or_csv("caching", &columns, paging, output, fetch).await
+}
+
+fn comparison_columns(groups: &Groups) -> Vec<String> {
+    let keys = groups.group_by.iter().map(|dimension| format!("group.{dimension}"));
+    keys.chain(COMPARISON_COLUMNS.iter().map(ToString::to_string)).collect()
 }

@@ -1,14 +1,16 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
+use super::csv::{Output, fetch_page_or_csv};
 use super::extract::{Body, Query};
 use crate::protocol::Page;
 use crate::server::finance::seats::{self, Seat};
 use crate::server::org::{Admin, Caller};
-use crate::server::paging::{Count, List, Paging};
+use crate::server::paging::{Count, Paging};
 use crate::server::{App, Result};
 
 pub fn routes() -> Routes {
@@ -18,14 +20,25 @@ pub fn routes() -> Routes {
 /// List seats
 ///
 /// Viewers and admins see everyone's, and others their own.
-#[utoipa::path(get, path = "/v1/seats", tag = "Seats", params(Paging),
-    responses((status = OK, description = "The seats.", body = Page<Seat, Count>)))]
+#[utoipa::path(get, path = "/v1/seats", tag = "Seats", params(Paging, Output),
+    responses((status = OK, description = "The seats.", content(
+        (Page<Seat, Count> = "application/json"), (String = "text/csv"),
+    ))))]
 async fn list_seats(
     State(app): State<App>,
     caller: Caller,
-    Query((paging,)): Query<(Paging,)>,
-) -> Result<Json<List<Seat>>> {
-    seats::list(&app, &caller, &paging).await.map(Json)
+    Query((paging, output)): Query<(Paging, Output)>,
+) -> Result<Response> {
+    let (app, caller) = (&app, &caller);
+    let fetch = |paging| async move { seats::list(app, caller, &paging).await };
+    fetch_page_or_csv(
+        "seats",
+        &["id", "user", "plan", "usd_per_month", "harness", "provider", "since", "until"],
+        paging,
+        output,
+        fetch,
+    )
+    .await
 }
 
 /// Add a seat

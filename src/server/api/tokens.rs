@@ -1,18 +1,20 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
 use super::Routes;
+use super::csv::{Output, page_or_csv};
 use super::extract::{Body, Query};
 use crate::protocol::Page;
 use crate::protocol::account::IssuedToken;
 use crate::server::org::tokens::{self, Token, TokenRequest};
 use crate::server::org::{Caller, users};
-use crate::server::paging::{Count, List, Paging};
+use crate::server::paging::{Count, Paging};
 use crate::server::{App, Result};
 
 pub fn routes() -> Routes {
@@ -34,18 +36,21 @@ struct Holder {
 ///
 /// Everyone's for an admin, else the caller's own. A device's token, or one narrowed below its user's role,
 /// sees only itself and those made with it.
-#[utoipa::path(get, path = "/v1/tokens", tag = "Sign-in", params(Holder, Paging),
-    responses((status = OK, description = "Those that have not expired, newest first.", body = Page<Token, Count>)),
+#[utoipa::path(get, path = "/v1/tokens", tag = "Sign-in", params(Holder, Paging, Output),
+    responses((status = OK, description = "Those that have not expired, newest first.", content(
+        (Page<Token, Count> = "application/json"), (String = "text/csv"),
+    ))),
 )]
 async fn list_tokens(
     State(app): State<App>,
     caller: Caller,
-    Query((holder, paging)): Query<(Holder, Paging)>,
-) -> Result<Json<List<Token>>> {
+    Query((holder, paging, output)): Query<(Holder, Paging, Output)>,
+) -> Result<Response> {
     let holder = holder.user.as_deref().map(users::normal_email).transpose()?;
     let mut tokens = tokens::list(&app, &caller).await?;
     tokens.retain(|token| holder.as_ref().is_none_or(|holder| token.user == *holder));
-    paging.list(tokens).map(Json)
+    let columns = &["id", "user", "kind", "name", "scopes", "created_at", "expires_at", "revoked_at"];
+    page_or_csv("tokens", columns, tokens, &paging, output).await
 }
 
 /// Make an API token

@@ -38,7 +38,7 @@ pub struct SessionQuery {
     #[param(example = "-cost_usd")]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sort: Option<String>,
-    /// Only sessions whose id or project holds this text.
+    /// Only sessions whose id, parent's id or project holds this text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub search: Option<String>,
 }
@@ -147,7 +147,7 @@ async fn rank(
     }
     if let Some(text) = search {
         sql.push(" left join names on names.id = sessions.project_id");
-        sql.push(" where strpos(lower(concat(sessions.id, ' ', names.text)), lower(")
+        sql.push(" where strpos(lower(concat_ws(' ', sessions.id, parent_id, names.text)), lower(")
             .push_bind(text)
             .push(")) > 0");
     }

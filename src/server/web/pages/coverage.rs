@@ -56,10 +56,7 @@ pub async fn show(visit: Visit) -> Result<Page> {
         .caption(format!("Devices as of now, and prices for {}", view.caption()))
         .with(Filters::offering(&view, &[Dimension::Team, Dimension::User]))
         .with(stats)
-        .with(
-            unpriced_table(&visit, &unpriced)
-                .source(visit.source("/v1/prices/unpriced", &view.filter).without_csv()),
-        )
+        .with(unpriced_table(&visit, &unpriced).source(visit.source("/v1/prices/unpriced", &view.filter)))
         .with(listing.control(lists)))
 }
 

@@ -85,10 +85,7 @@ pub async fn caching(visit: Visit) -> Result<Page> {
     let page = what_if::without_cache(&visit.app, &visit.caller, &view.filter, &[by], &view.paging).await?;
     let (stats, table) = comparison(&view, by, &page, "Without caching", "Saved by caching");
     let source = visit.source("/v1/reports/caching", (&view.filter, serde_json::json!({ "group_by": by })));
-    Ok(frame(&visit, view.caption())
-        .with(Filters::new(&view))
-        .with(stats)
-        .with(table.source(source.without_csv())))
+    Ok(frame(&visit, view.caption()).with(Filters::new(&view)).with(stats).with(table.source(source)))
 }
 
 pub async fn what_if(visit: Visit) -> Result<Page> {
@@ -112,7 +109,7 @@ pub async fn what_if(visit: Visit) -> Result<Page> {
         "/v1/reports/what-if",
         (&view.filter, serde_json::json!({ "on_model": on_model, "group_by": by })),
     );
-    Ok(frame.with(stats).with(table.source(source.without_csv())))
+    Ok(frame.with(stats).with(table.source(source)))
 }
 
 fn comparison(

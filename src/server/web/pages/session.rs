@@ -46,12 +46,13 @@ async fn page(visit: &Visit, id: &str) -> Result<Page> {
     };
     let source = visit.source(&format!("/v1{}", visit.address.path), &owner);
     let children = sessions::columns(visit, &colours, "Sub-agents", &detail.children, None).done();
+    let children = children
+        .source(visit.source("/v1/sessions", serde_json::json!({ "search": id, "user": session.user })));
     Ok(page
         .with(stats(&detail))
         .with(context_chart(&detail, zone))
         .with_row(
-            [models(session, &colours), calls(&detail.timeline)]
-                .map(|table| table.source(source.clone().without_csv())),
+            [models(session, &colours), calls(&detail.timeline)].map(|table| table.source(source.clone())),
         )
         .with_all((!detail.children.is_empty()).then_some(children))
         .with(requests(visit, &colours, &detail.timeline)?.source(source)))

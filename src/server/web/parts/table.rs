@@ -15,7 +15,6 @@ use crate::server::web::format;
 pub struct Source {
     origin: String,
     call: String,
-    has_csv: bool,
 }
 
 impl Source {
@@ -30,11 +29,7 @@ impl Source {
             }
         }
         let call = format!("{path}?{}", query.finish()).trim_end_matches('?').into();
-        Self { origin: origin.into(), call, has_csv: true }
-    }
-
-    pub fn without_csv(self) -> Self {
-        Self { has_csv: false, ..self }
+        Self { origin: origin.into(), call }
     }
 
     fn csv(&self) -> String {

@@ -49,7 +49,7 @@ pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
         })
         .done()
         .empty("No digests yet.")
-        .source(visit.source("/v1/digests", ()).without_csv());
+        .source(visit.source("/v1/digests", ()));
     Ok(page.with(form.keeping(&posted)).with(table))
 }
 

@@ -44,15 +44,14 @@ pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
         Notice::new(Tone::Warning, "Past usage is being priced again. Totals change until that is done")
             .link("Reload", &visit.address)
     });
-    let unpriced =
-        unpriced_table(&visit, &unpriced).source(visit.source("/v1/prices/unpriced", ()).without_csv());
+    let unpriced = unpriced_table(&visit, &unpriced).source(visit.source("/v1/prices/unpriced", ()));
     let sections = [
         ("/v1/prices", price_section(&visit, &prices)),
         ("/v1/discounts", discount_section(&visit, &discounts)),
         ("/v1/aliases", alias_section(&visit, &aliases)),
     ];
     Ok(sections.into_iter().fold(page.with_all(busy).with(unpriced), |page, (path, (table, form))| {
-        page.with(table.source(visit.source(path, ()).without_csv())).with(form.keeping(&posted))
+        page.with(table.source(visit.source(path, ()))).with(form.keeping(&posted))
     }))
 }
 

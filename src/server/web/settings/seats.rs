@@ -36,7 +36,7 @@ pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
         .actions(|seat| edit_or_delete(&visit, "seat", "delete", seat.id, "this seat, and its past fees"))
         .done()
         .empty("No seats yet.")
-        .source(visit.source("/v1/seats", ()).without_csv())
+        .source(visit.source("/v1/seats", ()))
         .out_of(listed.totals.count)
         .pages(&visit.address, &listed);
     Ok(page.with(form.keeping(&posted)).with(table))

@@ -76,10 +76,7 @@ fn table(visit: &Visit, mut tokens: Vec<Token>, with_holder: bool) -> Result<Tab
                 .confirm("Revoke this token? It stops working at once.")])
         })
         .done();
-    Ok(table
-        .source(visit.source("/v1/tokens", ()).without_csv())
-        .out_of(page.totals.count)
-        .pages(&visit.address, &page))
+    Ok(table.source(visit.source("/v1/tokens", ())).out_of(page.totals.count).pages(&visit.address, &page))
 }
 
 pub async fn act(visit: Visit, posted: Posted) -> Result<Option<Notice>> {
