@@ -16,9 +16,6 @@ use super::store::{Intake, Store};
 use super::workspaces::Rules;
 use crate::protocol::Harness;
 
-/// Readings are stored together once they hold this many rows, since a commit costs far more than a row.
-const ROWS_PER_COMMIT: usize = 1000;
-
 type Readings = Vec<(&'static str, Reading)>;
 
 pub struct Reader<'a> {
@@ -41,13 +38,20 @@ impl Reader<'_> {
     /// An error is the store's: a source that fails does not stop the others.
     pub fn read(&self, harnesses: &[Harness], stored: impl Fn() + Sync) -> anyhow::Result<Read> {
         let snapshot = locked(self.store).snapshot()?;
+        let rows_per_commit = locked(self.store).rows_per_commit();
         let mut intake = Intake::new(self.environment.home(), self.rules);
         let mut failures = Vec::new();
-        let (queue, queued) = sync_channel(1);
+        let (queue, queued) = sync_channel(0);
         thread::scope(|scope| {
             let storing = scope.spawn(|| store_all(&mut intake, self.store, queued, &stored));
-            let mut sink =
-                Queue { queue, progress: self.progress, source: "", readings: Vec::new(), rows: 0 };
+            let mut sink = Queue {
+                queue,
+                progress: self.progress,
+                source: "",
+                readings: Vec::new(),
+                rows: 0,
+                rows_per_commit,
+            };
             for &harness in harnesses {
                 sink.source = harness.into();
                 self.progress.set_prefix(harness.label());
@@ -91,6 +95,7 @@ struct Queue<'a> {
     source: &'static str,
     readings: Readings,
     rows: usize,
+    rows_per_commit: usize,
 }
 
 impl Queue<'_> {
@@ -110,7 +115,7 @@ impl Sink for Queue<'_> {
         let rows: usize = reading.sessions.iter().map(|session| 1 + session.requests.len()).sum();
         self.rows += rows + reading.cursors.len() + reading.skips.len();
         self.readings.push((self.source, reading));
-        if self.rows >= ROWS_PER_COMMIT { self.flush() } else { Ok(()) }
+        if self.rows >= self.rows_per_commit { self.flush() } else { Ok(()) }
     }
 
     fn progress(&mut self, done: u64, total: u64) {

@@ -1,6 +1,6 @@
 //! Sends the store's waiting rows, in order.
 
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::sync::Mutex;
 use std::sync::mpsc::Receiver;
 
@@ -86,17 +86,17 @@ impl<'a> Sender<'a> {
 
     /// Writes the batches that `send` would send, one a line, and says how many requests they hold.
     pub fn print(mut self, output: &mut dyn Write) -> anyhow::Result<u64> {
-        let mut requests = 0;
+        let (mut output, mut requests) = (BufWriter::with_capacity(64 << 10, output), 0);
         while locked(self.store).backlog(&self.sending) > 0 {
             let outgoing = self.cut()?;
             if !outgoing.is_empty() {
-                let mut line = serde_json::to_vec(&outgoing.batch)?;
-                line.push(b'\n');
-                output.write_all(&line)?;
+                serde_json::to_writer(&mut output, &outgoing.batch).map_err(io::Error::from)?;
+                writeln!(output)?;
             }
             requests += outgoing.batch.requests.len() as u64;
             self.sending.through = outgoing.progress.through;
         }
+        output.flush()?;
         Ok(requests)
     }
 

@@ -103,7 +103,8 @@ pub struct Bridged {
 pub fn request_id(harness: Harness, fields: &[&dyn std::fmt::Display]) -> String {
     use std::fmt::Write;
 
-    let mut text = harness.to_string();
+    let mut text = String::with_capacity(128);
+    text.push_str(harness.into());
     for field in fields {
         write!(text, "\0{field}").expect("writing to a string cannot fail");
     }

@@ -270,7 +270,9 @@ fn checkout_digest(place: &Place) -> Option<String> {
 }
 
 fn fit(name: &mut String) {
-    if name.len() > limits::NAME_BYTES || name.contains(char::is_control) {
+    // Without an early exit, so that many bytes are looked at at once.
+    let is_plain = name.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if name.len() > limits::NAME_BYTES || (!is_plain && name.contains(char::is_control)) {
         *name = fit_name(name);
     }
 }

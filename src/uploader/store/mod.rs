@@ -32,6 +32,7 @@ pub struct Store {
     path: Option<PathBuf>,
     /// The highest number given out.
     latest: Cell<i64>,
+    is_rehearsal: bool,
 }
 
 /// A stored row no longer parses.
@@ -77,14 +78,22 @@ impl Store {
             None => Self::start(Connection::open("")?, None)?,
         };
         store.connection.execute_batch("BEGIN")?;
-        Ok(store)
+        Ok(Self { is_rehearsal: true, ..store })
+    }
+
+    /// How many rows are worth holding back to store together. A commit costs far more than a row.
+    pub fn rows_per_commit(&self) -> usize {
+        if self.is_rehearsal { 250 } else { 2500 }
     }
 
     fn start(connection: Connection, path: Option<PathBuf>) -> anyhow::Result<Self> {
         connection.set_prepared_statement_cache_capacity(48);
         // Otherwise SQLite plans a statement again whenever new values are bound to it.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        let store = Self { connection, path, latest: Cell::new(0) };
+        // Ids are hashes, so a large read comes back to each page of their index again and again: keep
+        // 4 MiB of pages at hand, and copy them from the log once for many commits.
+        connection.execute_batch("PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 16384")?;
+        let store = Self { connection, path, latest: Cell::new(0), is_rehearsal: false };
         if store.count("PRAGMA user_version", [])? == 0 {
             // Syncs buy nothing while there is nothing to lose.
             let schema = include_str!("schema.sql");
@@ -197,20 +206,21 @@ impl Store {
 
     /// Runs `work` whole or not at all. Numbers may only be drawn inside it.
     fn atomically<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        // It is undone as a whole, and ends at its first failure.
+        if self.is_rehearsal {
+            return work();
+        }
         let before = self.latest.get();
-        // A savepoint, because a rehearsal is already inside a transaction.
-        self.connection.execute_batch("SAVEPOINT work")?;
+        let transaction = self.connection.unchecked_transaction()?;
         let done = work().and_then(|value| {
             if self.latest.get() != before {
                 self.set("latest", &self.latest.get())?;
             }
-            self.connection.execute_batch("RELEASE work")?;
+            transaction.commit()?;
             Ok(value)
         });
         if done.is_err() {
             self.latest.set(before);
-            // This fails only where SQLite has rolled back by itself, as it does on a full disk.
-            self.connection.execute_batch("ROLLBACK TO work; RELEASE work").ok();
         }
         done
     }

@@ -100,7 +100,7 @@ pub struct Message<'a> {
     pub id: Option<Text<'a>>,
     pub model: Option<Text<'a>>,
     pub stop_reason: Option<Text<'a>>,
-    pub usage: Option<Usage>,
+    pub usage: Option<Box<Usage>>,
     content: Option<Content<'a>>,
 }
 

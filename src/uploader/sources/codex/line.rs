@@ -1,12 +1,13 @@
 //! The fields of a rollout's line that are read. Everything else is passed over unseen.
 
+use anyhow::Context;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::protocol::Tokens;
-use crate::uploader::sources::lines::{Text, find, needle};
+use crate::uploader::sources::lines::{Text, decode, find, needle};
 
 /// Enough to hold a line's type and its payload's.
 const TYPE_BYTES: usize = 160;
@@ -41,9 +42,16 @@ pub enum Kind {
 }
 
 #[derive(Deserialize)]
-pub struct Line<P> {
-    pub timestamp: Option<Timestamp>,
+pub struct Line<'a, P> {
+    #[serde(borrow)]
+    timestamp: Option<Text<'a>>,
     pub payload: P,
+}
+
+impl<P> Line<'_, P> {
+    pub fn time(&self) -> anyhow::Result<Timestamp> {
+        Ok(self.timestamp.as_deref().context("no time")?.parse()?)
+    }
 }
 
 #[derive(Deserialize)]
@@ -72,7 +80,7 @@ pub fn kind(line: &[u8]) -> serde_json::Result<Kind> {
         Some(kind) => Ok(kind),
         None => match serde_json::from_slice::<Typed>(line)?.kind.unwrap_or(Kind::Other) {
             kind if wraps(kind) => {
-                Ok(serde_json::from_slice::<Line<Typed>>(line)?.payload.kind.unwrap_or(kind))
+                Ok(serde_json::from_slice::<Line<'_, Typed>>(line)?.payload.kind.unwrap_or(kind))
             }
             kind => Ok(kind),
         },
@@ -103,12 +111,12 @@ pub fn has_failed(output_line: &[u8]) -> bool {
 }
 
 /// A command's `item_completed` line without the output, which follows all that is read of it.
-pub fn without_output(line: &[u8]) -> Option<Vec<u8>> {
+pub fn without_output(line: &[u8]) -> Option<String> {
     find(line, HEAD_BYTES, needle!(r#""item":{"type":"CommandExecution""#))?;
     let label = needle!(r#","status":""#);
     let status = label.find(line)? + label.needle().len();
     let end = status + memchr::memchr(b'"', &line[status..])?;
-    Some([&line[..=end], b"}}}"].concat())
+    Some([&decode(&line[..=end]), "}}}"].concat())
 }
 
 #[derive(Default, Deserialize)]
@@ -134,6 +142,20 @@ pub struct Git {
     pub repository_url: Option<String>,
 }
 
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub struct Record<'a> {
+    pub turn_id: Option<Text<'a>>,
+    pub response_id: Option<Text<'a>>,
+    pub model: Option<Text<'a>>,
+    pub usage: Usage,
+}
+
+#[derive(Deserialize)]
+pub struct Count {
+    pub info: Option<Info>,
+}
+
 /// The payload of any other line.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
@@ -141,10 +163,7 @@ pub struct Payload<'a> {
     pub turn_id: Option<Text<'a>>,
     pub started_at: Option<i64>,
     pub model: Option<Text<'a>>,
-    pub thread_settings: Option<Settings>,
-    pub response_id: Option<Text<'a>>,
-    pub usage: Option<Usage>,
-    pub info: Option<Info>,
+    pub thread_settings: Option<Box<Settings>>,
     pub call_id: Option<Text<'a>>,
     pub name: Option<Text<'a>>,
     pub namespace: Option<Text<'a>>,
@@ -154,7 +173,7 @@ pub struct Payload<'a> {
     pub role: Option<Text<'a>>,
     pub invocation: Option<Invocation>,
     pub result: Option<&'a RawValue>,
-    pub item: Option<Item<'a>>,
+    pub item: Option<Box<Item<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -194,8 +213,13 @@ impl Usage {
     }
 
     /// The counts that every release writes, so that a newer one's copy has the same.
+    pub fn counts(self) -> [u64; 3] {
+        [self.input_tokens, self.cached_input_tokens, self.output_tokens]
+    }
+
     pub fn key(self) -> String {
-        format!("{}/{}/{}", self.input_tokens, self.cached_input_tokens, self.output_tokens)
+        let [input, cached, output] = self.counts();
+        format!("{input}/{cached}/{output}")
     }
 
     pub fn since(self, earlier: Self) -> Option<Self> {

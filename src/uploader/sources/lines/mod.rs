@@ -32,6 +32,11 @@ impl std::ops::Deref for Text<'_> {
     }
 }
 
+/// A line as text. Checking it once costs far less than the JSON parser's check of every key and value.
+pub fn decode(line: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode_without_bom_handling(line).0
+}
+
 /// Where `needle` first occurs within the first `limit` bytes of a line, for telling without parsing
 /// that it cannot matter. A needle with a bare quote never matches inside a JSON string.
 pub fn find(line: &[u8], limit: usize, needle: &Finder<'_>) -> Option<usize> {

@@ -18,8 +18,7 @@ const STATE: &str = "log/state/";
 const RECALLED: &str = "log/recalled/";
 pub(super) const NOTE: &str = "log/note/";
 
-pub(super) const READING_REQUESTS: usize = 2_000;
-const READING_CURSORS: usize = 2_000;
+pub(super) const READING_REQUESTS: usize = 250;
 const THREADS: usize = 4;
 /// How long a chain of logs that wait for each other's notes is followed in one read.
 const ROUNDS: usize = 8;
@@ -177,21 +176,13 @@ fn read_one<F, S: Default + Serialize + DeserializeOwned>(
     output.reading.skips.push((job.key.into(), output.complaint.take()));
 }
 
-/// Gathers small readings into few transactions.
 fn deliver(readings: Receiver<Reading>, total: usize, sink: &mut dyn Sink) -> anyhow::Result<()> {
-    let (mut gathered, mut requests, mut done) = (Reading::default(), 0, 0);
+    let mut done = 0;
     for reading in readings {
-        requests += reading.sessions.iter().map(|read| read.requests.len()).sum::<usize>();
         // Each log's last reading has exactly one.
         done += reading.skips.len();
-        gathered.sessions.extend(reading.sessions);
-        gathered.cursors.extend(reading.cursors);
-        gathered.skips.extend(reading.skips);
-        if requests >= READING_REQUESTS || gathered.cursors.len() >= READING_CURSORS || done == total {
-            sink.take(std::mem::take(&mut gathered))?;
-            sink.progress(done as u64, total as u64);
-            requests = 0;
-        }
+        sink.take(reading)?;
+        sink.progress(done as u64, total as u64);
     }
     Ok(())
 }

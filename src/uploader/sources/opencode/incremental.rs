@@ -16,7 +16,7 @@ use crate::uploader::sources::fingerprint::Fingerprint;
 use crate::uploader::sources::{Reading, Sink};
 
 const READER: &str = env!("CARGO_PKG_VERSION");
-const REQUESTS_PER_READING: usize = 1_000;
+const REQUESTS_PER_READING: usize = 250;
 /// Fewer sessions than this do not pay for another thread and its connection.
 const SESSIONS_PER_THREAD: usize = 32;
 const MOST_THREADS: usize = 4;

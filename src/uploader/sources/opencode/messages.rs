@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 
 use super::conversation::{Entry, Prompt, Reply, Said, Step, Times, ToolCall, ToolState, Turns};
 use super::database::{Database, Table, created_until};
-use super::payload::{self, COLUMNS, Text};
+use super::payload::{self, COLUMNS, Parser, Text};
 use super::usage::{Model, Usage};
 
 #[derive(Deserialize)]
@@ -92,20 +92,22 @@ pub fn read(database: &Database, session: &str, until: i64, turns: &mut Turns) -
         .transpose()?;
     let mut rows = statement.query((session, until))?;
     let mut parts = Vec::new();
+    let [mut message_parser, mut part_parser] =
+        [Table::Message, Table::Part].map(|table| Parser::new(database, table));
     while let Some(row) = rows.next()? {
         let id: String = row.get(2)?;
         let is_prompt = |head: &Message| head.role == Role::User && head.time.created.is_some();
-        let message = payload::parse(database, Table::Message, row, is_prompt)
-            .with_context(|| format!("message {id} is malformed"))?;
+        let message =
+            message_parser.parse(row, is_prompt).with_context(|| format!("message {id} is malformed"))?;
         if let Some(query) = &mut parts_query {
             let mut rows = query.query([&id])?;
             while let Some(row) = rows.next()? {
                 if message.role == Role::Assistant && payload::small(row).is_some_and(is_plainly_idle) {
                     continue;
                 }
-                let part =
-                    payload::parse(database, Table::Part, row, |head: &Part| head.suffices(message.role))
-                        .with_context(|| format!("a part of message {id} is malformed"))?;
+                let part = part_parser
+                    .parse(row, |head: &Part| head.suffices(message.role))
+                    .with_context(|| format!("a part of message {id} is malformed"))?;
                 parts.push((Some(row.get(0)?), part));
             }
         }

@@ -3,13 +3,14 @@
 
 use std::fmt;
 
+use rusqlite::blob::Blob;
 use rusqlite::{MAIN_DB, Row};
 use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::database::{Database, Table};
 
-/// The columns that [`parse`] expects first. SQLite knows a value's length without reading it.
+/// The columns that [`Parser`] expects first. SQLite knows a value's length without reading it.
 pub const COLUMNS: &str = "rowid, CASE WHEN octet_length(data) <= 1024 THEN data END";
 const HEAD_BYTES: usize = 320;
 
@@ -18,26 +19,45 @@ pub fn small<'a>(row: &'a Row<'_>) -> Option<&'a [u8]> {
     row.get_ref(1).ok()?.as_bytes().ok()
 }
 
-/// Reads the whole value only if its head does not parse into something that `suffices`.
-pub fn parse<T: DeserializeOwned>(
-    database: &Database,
+/// Parses rows of one table.
+pub struct Parser<'a> {
+    database: &'a Database,
     table: Table,
-    row: &Row<'_>,
-    suffices: impl Fn(&T) -> bool,
-) -> anyhow::Result<T> {
-    if let Some(small) = small(row) {
-        return Ok(serde_json::from_slice(small)?);
+    /// Moving it to another row costs far less than opening one.
+    blob: Option<Blob<'a>>,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(database: &'a Database, table: Table) -> Self {
+        Self { database, table, blob: None }
     }
-    let rowid = row.get(0)?;
-    // Opening fails on a value that is not text, which reading it whole then explains.
-    if let Ok(blob) = database.connection.blob_open(MAIN_DB, <&str>::from(table), "data", rowid, true) {
-        let mut head = [0; HEAD_BYTES];
-        blob.read_at_exact(&mut head, 0)?;
-        if let Some(parsed) = serde_json::from_slice(&close(&head)).ok().filter(suffices) {
-            return Ok(parsed);
+
+    /// Reads the whole value only if its head does not parse into something that `suffices`.
+    pub fn parse<T: DeserializeOwned>(
+        &mut self,
+        row: &Row<'_>,
+        suffices: impl Fn(&T) -> bool,
+    ) -> anyhow::Result<T> {
+        if let Some(small) = small(row) {
+            return Ok(serde_json::from_slice(small)?);
         }
+        let rowid = row.get(0)?;
+        // This fails on a value that is not text, which reading it whole then explains.
+        let head = self.head(rowid).ok().and_then(|head| serde_json::from_slice(&close(&head)).ok());
+        head.filter(suffices).map_or_else(|| parse_whole(self.database, self.table, rowid), Ok)
     }
-    parse_whole(database, table, rowid)
+
+    fn head(&mut self, rowid: i64) -> rusqlite::Result<[u8; HEAD_BYTES]> {
+        let blob = match self.blob.take() {
+            Some(mut blob) => blob.reopen(rowid).map(|()| blob)?,
+            None => {
+                self.database.connection.blob_open(MAIN_DB, <&str>::from(self.table), "data", rowid, true)?
+            }
+        };
+        let mut head = [0; HEAD_BYTES];
+        self.blob.insert(blob).read_at_exact(&mut head, 0)?;
+        Ok(head)
+    }
 }
 
 pub fn parse_whole<T: DeserializeOwned>(database: &Database, table: Table, rowid: i64) -> anyhow::Result<T> {

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::conversation::{Entry, Reply, Said, Step};
 use super::database::{Database, Table};
 use super::messages::{Message, Part};
-use super::payload::{self, COLUMNS};
+use super::payload::{self, COLUMNS, Parser};
 use super::usage::{Model, Usage};
 
 /// The events that delete messages, as an SQL list.
@@ -101,12 +101,13 @@ fn find_last_writes(
          WHERE aggregate_id = ?1 AND +type IN ('message.updated.1', 'message.part.updated.1') ORDER BY seq"
     ))?;
     let mut rows = statement.query([session])?;
+    let mut parser = Parser::new(database, Table::Event);
     while let Some(row) = rows.next()? {
         let has_ids = |head: &Updated<Ids, Ids>| match (&head.info, &head.part) {
             (Some(message), _) => message.id.is_some(),
             (_, part) => part.as_ref().is_some_and(|part| part.id.is_some() && part.message.is_some()),
         };
-        match payload::parse(database, Table::Event, row, has_ids).context("an event is malformed")? {
+        match parser.parse(row, has_ids).context("an event is malformed")? {
             Updated { info: Some(Ids { id: Some(message), .. }), .. } => {
                 if let Some(writes) = removed.get_mut(&message) {
                     writes.message = Some(row.get(0)?);

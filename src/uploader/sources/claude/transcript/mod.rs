@@ -10,7 +10,7 @@ use super::line::{self, Attachment, BlockKind, Kind, Line, Message, Usage};
 use super::remainder::{Run, Sums, Total};
 use crate::protocol::{ComponentKind, Harness, Money, Request, Tokens};
 use crate::uploader::sources::lines::{
-    Attribution, OpenRequest, Output, Place, Position, Turn, is_at_least, names,
+    Attribution, OpenRequest, Output, Place, Position, Turn, decode, is_at_least, names,
 };
 use crate::uploader::sources::request_id;
 
@@ -85,7 +85,8 @@ impl Transcript {
         if line::is_irrelevant(bytes, self.awaits_agent()) {
             return Ok(());
         }
-        let line: Line<'_> = serde_json::from_slice(bytes)?;
+        let text = decode(bytes);
+        let line: Line<'_> = serde_json::from_str(&text)?;
         if line.kind == Kind::Other {
             return Ok(());
         }
@@ -96,7 +97,7 @@ impl Transcript {
             (Kind::System, _) => self.system(&line),
             (Kind::Attachment, _) => self.attachment(&line, output)?,
             (Kind::CostState, _) => {
-                let total = Total::new(serde_json::from_slice(bytes)?, self.anchor, self.last_at);
+                let total = Total::new(serde_json::from_str(&text)?, self.anchor, self.last_at);
                 if !self.totals.last().is_some_and(|last| last.repeats(&total)) {
                     self.totals.push(total);
                 }

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::line::{self, Info, Kind, Line, McpResult, Meta, Payload, Usage};
+use super::line::{self, Count, Kind, Line, McpResult, Meta, Payload, Record, Usage};
 use crate::protocol::{ComponentKind, Harness, ServiceTier};
 use crate::uploader::sources::lines::{
-    Attribution, OpenRequest, Output, Place, Position, Turn, is_at_least, names,
+    Attribution, OpenRequest, Output, Place, Position, Turn, decode, is_at_least, names,
 };
 use crate::uploader::sources::request_id;
 
@@ -62,7 +62,9 @@ impl Rollout {
     pub fn take(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
         let kind = line::kind(bytes)?;
         match kind {
-            Kind::SessionMeta => self.meta(serde_json::from_slice(bytes)?),
+            Kind::SessionMeta => self.meta(serde_json::from_str(&decode(bytes))?),
+            Kind::TokenUsageRecord => self.record(&serde_json::from_str(&decode(bytes))?, output)?,
+            Kind::TokenCount => self.count(&serde_json::from_str(&decode(bytes))?, output)?,
             Kind::UserMessage => self.prompt(),
             Kind::Compacted => {
                 // Some providers compact without reporting usage, and a request with calls was no summary.
@@ -74,9 +76,10 @@ impl Rollout {
             _ if line::is_irrelevant(kind, bytes) => {}
             _ => {
                 let short = (kind == Kind::ItemCompleted).then(|| line::without_output(bytes)).flatten();
-                let short = short.as_deref().and_then(|short| serde_json::from_slice(short).ok());
-                let line = short.map_or_else(|| serde_json::from_slice(bytes), Ok)?;
-                self.event(kind, line, bytes, output)?;
+                match short.as_deref().and_then(|short| serde_json::from_str(short).ok()) {
+                    Some(line) => self.event(kind, line, bytes, output)?,
+                    None => self.event(kind, serde_json::from_str(&decode(bytes))?, bytes, output)?,
+                }
             }
         }
         Ok(())
@@ -88,8 +91,8 @@ impl Rollout {
         }
     }
 
-    fn meta(&mut self, line: Line<Meta>) {
-        let meta = line.payload;
+    fn meta(&mut self, line: Line<'_, Meta>) {
+        let (written_at, meta) = (line.time().ok(), line.payload);
         let identifier = |id: Option<&str>| id.and_then(names::name).map(String::from);
         let spawn = &meta.source["subagent"]["thread_spawn"];
         let parent_id = identifier(meta.parent_thread_id.as_deref().or(spawn["parent_thread_id"].as_str()));
@@ -104,7 +107,7 @@ impl Rollout {
         let git = meta.git.unwrap_or_default();
         self.place = Place {
             id,
-            started_at: meta.timestamp.or(line.timestamp).unwrap_or(Timestamp::MAX),
+            started_at: meta.timestamp.or(written_at).unwrap_or(Timestamp::MAX),
             parent_id,
             directory: meta.cwd,
             remote: git.repository_url.as_deref().map(without_credentials),
@@ -132,7 +135,7 @@ impl Rollout {
     fn event(
         &mut self,
         kind: Kind,
-        Line { timestamp, payload }: Line<Payload<'_>>,
+        Line { payload, .. }: Line<'_, Payload<'_>>,
         bytes: &[u8],
         output: &mut Output<'_>,
     ) -> anyhow::Result<()> {
@@ -151,12 +154,6 @@ impl Rollout {
                 let provider = settings.model_provider_id.as_deref().and_then(names::name);
                 self.provider = provider.map(Into::into).or(self.provider.take());
                 self.tier = settings.service_tier;
-            }
-            Kind::TokenUsageRecord => self.record(timestamp.context("no time")?, &payload, output)?,
-            Kind::TokenCount => {
-                if let Some(info) = payload.info {
-                    self.count(timestamp.context("no time")?, &info, output)?;
-                }
             }
             Kind::Message if payload.role.as_deref() == Some("user") => {
                 if let Some(skill) = line::typed_skill(payload.content) {
@@ -183,7 +180,7 @@ impl Rollout {
                 let server = payload.invocation.context("no invocation")?.server;
                 self.completed(call_id, ComponentKind::Mcp, &server, failed);
             }
-            Kind::ItemCompleted => self.item(&payload.item.context("no item")?, output),
+            Kind::ItemCompleted => self.item(payload.item.as_deref().context("no item")?, output),
             _ => {}
         }
         Ok(())
@@ -235,13 +232,9 @@ impl Rollout {
         self.next.get_or_insert_with(|| self.turn.next_request())
     }
 
-    fn record(
-        &mut self,
-        at: Timestamp,
-        payload: &Payload<'_>,
-        output: &mut Output<'_>,
-    ) -> anyhow::Result<()> {
-        let usage = payload.usage.context("no usage")?;
+    fn record(&mut self, line: &Line<'_, Record<'_>>, output: &mut Output<'_>) -> anyhow::Result<()> {
+        let (at, payload) = (line.time()?, &line.payload);
+        let usage = payload.usage;
         let id = match payload.response_id.as_deref().filter(|id| !id.is_empty()) {
             Some(response_id) => request_id(Harness::Codex, &[&response_id]),
             None => {
@@ -254,7 +247,9 @@ impl Rollout {
     }
 
     /// Counts a `token_count` event, unless it repeats an earlier one or a record.
-    fn count(&mut self, at: Timestamp, info: &Info, output: &mut Output<'_>) -> anyhow::Result<()> {
+    fn count(&mut self, line: &Line<'_, Count>, output: &mut Output<'_>) -> anyhow::Result<()> {
+        let Some(info) = &line.payload.info else { return Ok(()) };
+        let at = line.time()?;
         let total = info.total_token_usage.context("no total")?;
         let previous = self.total.replace(total);
         let inherited = previous.is_none() && self.continues_another;
@@ -264,7 +259,7 @@ impl Rollout {
         let before = previous.or((self.origin == self.place.id).then(Usage::default));
         let usage = info.last_token_usage.or_else(|| total.since(before?)).context("no earlier total")?;
         if usage.tokens().total() == 0
-            || self.last_record.take().is_some_and(|last| last.key() == usage.key())
+            || self.last_record.take().is_some_and(|last| last.counts() == usage.counts())
         {
             return Ok(());
         }

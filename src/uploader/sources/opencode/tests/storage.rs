@@ -428,5 +428,5 @@ fn many_sessions_are_read_side_by_side_in_readings_of_bounded_size() {
     let mut sizes = Sizes(Vec::new());
     let error = Opencode.read(&laptop.environment(), &Cursors::default(), &mut sizes).unwrap_err();
     assert!(error.to_string().contains("the disk is full"));
-    assert!(matches!(sizes.0[..], [1_000..1_200, 1_000..1_200]), "{:?}", sizes.0);
+    assert!(matches!(sizes.0[..], [250..450, 250..450]), "{:?}", sizes.0);
 }
