@@ -75,8 +75,10 @@ impl LastPush {
         let reached = outcome.server_failure.is_none().then(Timestamp::now);
         let succeeded_at = reached.or_else(|| Self::of(store).succeeded_at);
         let last = Self { succeeded_at, failures: outcome.summary.failures.clone() };
-        // Only `status` reads it: not worth failing a push for.
-        std::fs::write(store.with_extension("json"), serde_json::json!(last).to_string()).ok();
+        let path = store.with_extension("json");
+        // Only `status` reads it: not worth failing a push for, nor the flush that overwriting causes on ext4.
+        std::fs::remove_file(&path).ok();
+        std::fs::write(path, serde_json::json!(last).to_string()).ok();
     }
 }
 

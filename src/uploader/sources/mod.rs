@@ -19,6 +19,8 @@ use sha2::{Digest, Sha256};
 use super::environment::Environment;
 use crate::protocol::{Harness, Request, Session};
 
+const MOST_THREADS: usize = 4;
+
 pub fn source(harness: Harness) -> &'static dyn Source {
     match harness {
         Harness::Opencode => &opencode::Opencode,
@@ -97,6 +99,12 @@ impl SessionReading {
 pub struct Bridged {
     pub request_id: String,
     pub completed_at: Option<Timestamp>,
+}
+
+/// How many threads to read on, when there is enough work for `shares` of them.
+fn threads_for(shares: usize) -> usize {
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    if shares <= 1 { 1 } else { shares.min(cores()).min(MOST_THREADS) }
 }
 
 /// A request's id, from recorded fields that survive copying. A stored format: see `docs/architecture.md`.

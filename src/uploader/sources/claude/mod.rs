@@ -48,17 +48,18 @@ impl Source for Claude {
         let mut listing = Listing::default();
         for (index, root) in roots.iter().enumerate() {
             let enter = |folder: &str| folder.split('/').nth(2).is_none_or(|name| name == "subagents");
-            let unlisted = lines::walk(&root.folder, 1 + SESSION_DEPTH, enter, |file, entry| {
-                if is_log(file) {
-                    let session = session_of(file);
-                    let files = || -> (&Path, Box<str>) { (&root.folder, session.into()) };
-                    listing.add(format!("{index}/{session}"), lines::stamp(entry), files);
-                }
+            let prefix = format!("{index}/");
+            let walked = lines::walk(&root.folder, 1 + SESSION_DEPTH, enter, |file, entry| {
+                let session = is_log(file).then(|| session_of(file))?;
+                Some(([&prefix, session].concat(), lines::stamp(entry), session.to_owned()))
             });
-            listing.unlisted.extend(unlisted);
+            for (key, stamp, session) in walked.files {
+                listing.add(key, stamp, || (&root.folder, session));
+            }
+            listing.unlisted.extend(walked.unlisted);
         }
         lines::read_changed(Harness::Claude, &listing, memory, sink, |(root, session), state, output| {
-            session::read(&root.join(&**session), state, output)
+            session::read(&root.join(session), state, output)
         })
     }
 }

@@ -35,15 +35,9 @@ pub fn read(base: &Path, session: &mut Session, output: &mut Output<'_>) -> anyh
         follow(&path, &name, &mut session.main, output)?;
     }
     // Listed after the transcript is read, so that no total there covers a file that is missed here.
-    let mut files = Vec::new();
-    lines::walk(
-        &folder,
-        SESSION_DEPTH - 1,
-        |_| true,
-        |file, _| {
-            files.extend((file.ends_with(TRANSCRIPT) || file.ends_with(CALL_RECORD)).then(|| file.to_owned()))
-        },
-    );
+    let is_read = |file: &str| file.ends_with(TRANSCRIPT) || file.ends_with(CALL_RECORD);
+    let select = |file: &str, _: &_| is_read(file).then(|| file.to_owned());
+    let mut files = lines::walk(&folder, SESSION_DEPTH - 1, |_| true, select).files;
     files.sort();
     let failures = session.follow_agents(&folder, &files, &name, output);
     if failures.is_empty() {

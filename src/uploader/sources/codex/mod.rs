@@ -5,6 +5,7 @@ mod rollout;
 #[cfg(test)]
 mod tests;
 
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use self::rollout::Rollout;
@@ -36,17 +37,14 @@ impl Source for Codex {
     ) -> anyhow::Result<()> {
         let mut listing = Listing::default();
         for root in self.roots(environment) {
-            let unlisted = lines::walk(
-                &root.folder,
-                DEPTH,
-                |_| true,
-                |file, entry| {
-                    if let Some(name) = rollout_name(file) {
-                        listing.add(name.into(), lines::stamp(entry), Vec::new).push(entry.path());
-                    }
-                },
-            );
-            listing.unlisted.extend(unlisted);
+            let select = |file: &str, entry: &DirEntry| {
+                Some((rollout_name(file)?.to_owned(), lines::stamp(entry), entry.path()))
+            };
+            let walked = lines::walk(&root.folder, DEPTH, |_| true, select);
+            for (name, stamp, path) in walked.files {
+                listing.add(name, stamp, Vec::new).push(path);
+            }
+            listing.unlisted.extend(walked.unlisted);
         }
         lines::read_changed(Harness::Codex, &listing, memory, sink, |copies, rollout, output| {
             // There are two while one is being moved or compressed. Neither keeps the other from being read.

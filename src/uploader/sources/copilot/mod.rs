@@ -7,6 +7,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+use std::fs::DirEntry;
 use std::path::{Path, PathBuf};
 
 use self::session::Session;
@@ -49,16 +50,15 @@ impl Source for Copilot {
         let home = home(environment);
         let records = |id: &str| Records { id: id.into(), events: None, last_row: None };
         let mut listing = Listing::default();
-        listing.unlisted = lines::walk(
-            &home.join(SESSIONS),
-            1,
-            |_| true,
-            |file, entry| {
-                if let Some((id, EVENTS)) = file.split_once('/') {
-                    listing.add(id.into(), lines::stamp(entry), || records(id)).events = Some(entry.path());
-                }
-            },
-        );
+        let select = |file: &str, entry: &DirEntry| match file.split_once('/')? {
+            (id, EVENTS) => Some((id.to_owned(), lines::stamp(entry), entry.path())),
+            _ => None,
+        };
+        let walked = lines::walk(&home.join(SESSIONS), 1, |_| true, select);
+        for (id, stamp, path) in walked.files {
+            listing.add(id.clone(), stamp, || records(&id)).events = Some(path);
+        }
+        listing.unlisted = walked.unlisted;
         let table = Table::at(home.join(DATABASE));
         let mut index = Reading::default();
         match table.last_rows(memory, &mut index) {

@@ -66,12 +66,14 @@ fn list(projects: &Path, database: &Path) -> Listing<Conversation> {
     let mut listing = Listing::default();
     let new = |id: &str| Conversation { id: id.into(), transcript: None, is_in_editor: false };
     let enter = |folder: &str| folder.split('/').nth(1).is_none_or(|name| name == transcript::FOLDER);
-    listing.unlisted = lines::walk(projects, 4, enter, |relative, entry| {
-        if let Some((id, found)) = Transcript::at(projects, relative) {
-            let held = &mut listing.add(id.into(), lines::stamp(entry), || new(id)).transcript;
-            *held = held.take().max(Some(found));
-        }
+    let walked = lines::walk(projects, 4, enter, |relative, entry| {
+        Transcript::at(projects, relative).map(|(id, found)| (id.to_owned(), lines::stamp(entry), found))
     });
+    for (id, stamp, found) in walked.files {
+        let held = &mut listing.add(id.clone(), stamp, || new(&id)).transcript;
+        *held = held.take().max(Some(found));
+    }
+    listing.unlisted = walked.unlisted;
     let listed =
         editor::list(database, |id, stamp| listing.add(id.into(), stamp, || new(id)).is_in_editor = true);
     if let Err(error) = listed {

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use super::output::Notes;
 use super::{Listing, Output, digest};
 use crate::protocol::Harness;
-use crate::uploader::sources::{Memory, Reading, Sink};
+use crate::uploader::sources::{Memory, Reading, Sink, threads_for};
 
 // Stamps are kept apart from states, so that finding nothing changed reads few bytes.
 const STAMP: &str = "log/stamp/";
@@ -19,7 +19,6 @@ const RECALLED: &str = "log/recalled/";
 pub(super) const NOTE: &str = "log/note/";
 
 pub(super) const READING_REQUESTS: usize = 250;
-const THREADS: usize = 4;
 /// How long a chain of logs that wait for each other's notes is followed in one read.
 const ROUNDS: usize = 8;
 
@@ -75,14 +74,11 @@ fn changed<'a, F>(
     sink: &mut dyn Sink,
 ) -> anyhow::Result<Vec<Job<'a, F>>> {
     let (mut changed, mut upkeep) = (Vec::new(), Reading::default());
-    // Both are in key order, so one pass pairs them.
-    let mut logs = listing.logs.iter().peekable();
+    let mut new: foldhash::HashMap<_, _> =
+        listing.logs.iter().map(|(key, log)| (key.as_str(), log)).collect();
     memory.scan(STAMP, &mut |key, stamp| {
         let key = &key[STAMP.len()..];
-        while let Some(new) = logs.next_if(|log| log.0.as_str() < key) {
-            changed.push((new, false));
-        }
-        match logs.next_if(|log| log.0 == key) {
+        match new.remove_entry(key) {
             Some(log) if log.1.0.to_le_bytes() == stamp => {}
             Some(log) => changed.push((log, true)),
             None if listing.unlisted.iter().any(|(folder, _)| folder == key) => {}
@@ -92,7 +88,8 @@ fn changed<'a, F>(
             }
         }
     })?;
-    changed.extend(logs.map(|new| (new, false)));
+    changed.extend(new.into_iter().map(|log| (log, false)));
+    changed.sort_unstable_by_key(|((key, _), _)| *key);
     for (folder, reason) in &listing.unlisted {
         upkeep.cursors.push((format!("{STAMP}{folder}"), Some(Vec::new())));
         upkeep.skips.push((folder.clone(), Some(reason.clone())));
@@ -116,10 +113,10 @@ fn run<F: Sync, S: Default + Serialize + DeserializeOwned>(
     read: &(impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync),
 ) -> anyhow::Result<()> {
     let total = jobs.len();
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(THREADS).min(total);
+    let threads = threads_for(total);
     let jobs = Mutex::new(jobs.into_iter());
     let next = || jobs.lock().expect("nothing panics while taking a job").next();
-    let (sender, receiver) = sync_channel(2 * THREADS);
+    let (sender, receiver) = sync_channel(4 * threads);
     std::thread::scope(|scope| {
         for sender in vec![sender; threads] {
             scope.spawn(move || {

@@ -13,13 +13,12 @@ use super::database::{Database, is_passing};
 use super::settings::Settings;
 use crate::uploader::environment::Environment;
 use crate::uploader::sources::fingerprint::Fingerprint;
-use crate::uploader::sources::{Reading, Sink};
+use crate::uploader::sources::{Reading, Sink, threads_for};
 
 const READER: &str = env!("CARGO_PKG_VERSION");
 const REQUESTS_PER_READING: usize = 250;
 /// Fewer sessions than this do not pay for another thread and its connection.
 const SESSIONS_PER_THREAD: usize = 32;
-const MOST_THREADS: usize = 4;
 
 /// What is remembered of one database.
 #[derive(Default, Serialize, Deserialize)]
@@ -110,8 +109,7 @@ fn read_sessions(
         return reader(database).try_for_each(|(session, read)| take(session, read));
     }
 
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = (sessions.len() / SESSIONS_PER_THREAD).min(cores).min(MOST_THREADS);
+    let threads = threads_for(sessions.len() / SESSIONS_PER_THREAD);
     let others = (1..threads).map(|_| Database::open(path)).collect::<anyhow::Result<Vec<_>>>()?;
     std::thread::scope(|scope| {
         let (sender, receiver) = sync_channel(SESSIONS_PER_THREAD);
