@@ -1,6 +1,6 @@
 //! Sends the store's waiting rows, in order.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::sync::Mutex;
 use std::sync::mpsc::Receiver;
 
@@ -90,7 +90,7 @@ impl<'a> Sender<'a> {
         while locked(self.store).backlog(&self.sending) > 0 {
             let outgoing = self.cut()?;
             if !outgoing.is_empty() {
-                serde_json::to_writer(&mut output, &outgoing.batch).map_err(io::Error::from)?;
+                outgoing.write_json(&mut output)?;
                 writeln!(output)?;
             }
             requests += outgoing.batch.requests.len() as u64;
@@ -108,7 +108,9 @@ impl<'a> Sender<'a> {
     fn deliver(&mut self, api: &Api, outgoing: &Outgoing) -> anyhow::Result<Option<BatchAnswer>> {
         let rows = outgoing.batch.requests.len().max(outgoing.batch.sessions.len()) as u32;
         let too_large = |refusal: &Refusal| refusal.status == StatusCode::PAYLOAD_TOO_LARGE;
-        match api.send_batch(&serde_json::to_vec(&outgoing.batch)?) {
+        let mut json = Vec::new();
+        outgoing.write_json(&mut json)?;
+        match api.send_batch(&json) {
             Err(error) if error.downcast_ref().is_some_and(too_large) && self.rows_per_batch > 1 => {
                 self.rows_per_batch = (rows.min(self.rows_per_batch) / 2).max(1);
                 Ok(None)

@@ -37,6 +37,7 @@ impl Store {
         if let Some(claude) = partner {
             return self.pair(claude, opencode);
         }
+        self.run("CREATE INDEX IF NOT EXISTS claude_requests ON requests (at) WHERE claude", [])?;
         let candidates: Vec<Request> = self.all(
             "SELECT body FROM requests WHERE claude AND at BETWEEN ? AND ? ORDER BY at",
             (from, until),

@@ -1,13 +1,14 @@
 //! Cuts batches from the rows that are waiting, and records what the server made of them.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 
 use anyhow::Context;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
-use super::{Store, body};
+use super::{Damaged, Store};
 use crate::protocol::{Batch, Device, Inventory, Progress, Rejection, Session};
 use crate::uploader::workspaces::Rules;
 
@@ -30,7 +31,7 @@ pub struct Sending {
 }
 
 pub struct Outgoing {
-    pub batch: Batch<Session, Box<RawValue>>,
+    pub batch: Batch<Session, StoredJson>,
     pub progress: Progress,
     /// Rows in the batch's range that the rules keep back.
     withheld: Vec<String>,
@@ -39,6 +40,35 @@ pub struct Outgoing {
 impl Outgoing {
     pub fn is_empty(&self) -> bool {
         self.batch.sessions.is_empty() && self.batch.inventory.is_none()
+    }
+
+    pub fn write_json(&self, output: impl Write) -> io::Result<()> {
+        Ok(self.batch.serialize(&mut serde_json::Serializer::with_formatter(output, Verbatim))?)
+    }
+}
+
+/// A row as it is stored, which [`Verbatim`] copies out. A `RawValue` would scan it a second time.
+pub struct StoredJson(String);
+
+impl StoredJson {
+    fn checked(json: &[u8]) -> Result<Self, Damaged> {
+        let json = str::from_utf8(json).unwrap_or_default();
+        serde_json::from_str::<IgnoredAny>(json).map_err(Damaged)?;
+        Ok(Self(json.into()))
+    }
+}
+
+impl Serialize for StoredJson {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0.as_bytes())
+    }
+}
+
+struct Verbatim;
+
+impl serde_json::ser::Formatter for Verbatim {
+    fn write_byte_array<W: Write + ?Sized>(&mut self, output: &mut W, json: &[u8]) -> io::Result<()> {
+        output.write_all(json)
     }
 }
 
@@ -168,7 +198,7 @@ struct Candidate {
 
 impl Cut<'_> {
     /// Lowers `through` if the batch fills up before it.
-    fn requests(&mut self, after: i64, through: &mut i64) -> anyhow::Result<Vec<Box<RawValue>>> {
+    fn requests(&mut self, after: i64, through: &mut i64) -> anyhow::Result<Vec<StoredJson>> {
         let mut statement = self.store.connection.prepare_cached(
             "SELECT number, id, session, at, body FROM requests
              WHERE number > ? AND number <= ?
@@ -182,8 +212,8 @@ impl Cut<'_> {
                 self.withheld.push(row.get(1)?);
                 continue;
             }
-            let request: Box<RawValue> = body(row, 4)?;
-            bytes += request.get().len();
+            let request = StoredJson::checked(row.get_ref(4)?.as_bytes().unwrap_or_default())?;
+            bytes += request.0.len();
             requests.push(request);
             if bytes > BATCH_BYTES {
                 *through = row.get(0)?;
@@ -195,12 +225,14 @@ impl Cut<'_> {
 
     /// Includes the session if a request of it at `at`, or else the session by itself, may be sent.
     fn admit(&mut self, id: &str, at: Option<i64>) -> anyhow::Result<bool> {
-        if !self.sessions.contains_key(id) {
-            let (session, place) = self.store.session(id)?.context("a stored request has no session")?;
-            let since = self.rules.admit(&place).map(|since| since.as_millisecond());
-            self.sessions.insert(id.into(), Candidate { session, since, included: false });
-        }
-        let candidate = self.sessions.get_mut(id).expect("it was just inserted");
+        let candidate = match self.sessions.get_mut(id) {
+            Some(candidate) => candidate,
+            None => {
+                let (session, place) = self.store.session(id)?.context("a stored request has no session")?;
+                let since = self.rules.admit(&place).map(|since| since.as_millisecond());
+                self.sessions.entry(id.into()).or_insert(Candidate { session, since, included: false })
+            }
+        };
         let time = at.unwrap_or(candidate.session.started_at.as_millisecond());
         let admitted = candidate.since.is_some_and(|since| time >= since);
         candidate.included |= admitted;

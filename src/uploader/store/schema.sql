@@ -26,7 +26,7 @@ CREATE TABLE requests (
     claude  INTEGER NOT NULL, -- read from Claude Code, so OpenCode may have recorded it too
     body    TEXT NOT NULL     -- as sent
 );
-CREATE INDEX claude_requests ON requests (at) WHERE claude;
+-- bridge.rs adds an index where one is needed.
 
 -- OpenCode's records of requests that Claude Code ran for it.
 CREATE TABLE bridged (

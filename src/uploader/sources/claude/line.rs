@@ -84,8 +84,48 @@ pub struct Line<'a> {
     pub prompt_source: Option<Text<'a>>,
     #[serde(rename = "sourceToolUseID")]
     pub source_tool_use_id: Option<IgnoredAny>,
-    pub tool_use_result: Option<&'a RawValue>,
     pub attachment: Option<&'a RawValue>,
+    /// Tools' inputs and results are long and seldom needed, so they are parsed from here on demand.
+    #[serde(skip)]
+    json: &'a str,
+}
+
+impl<'a> Line<'a> {
+    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
+        let mut line: Self = serde_json::from_str(json)?;
+        line.json = json;
+        Ok(line)
+    }
+
+    /// What the call in the block at `index` asked for.
+    pub fn target(&self, index: usize) -> Option<Target> {
+        #[derive(Deserialize)]
+        struct Reply<B> {
+            message: Blocks<B>,
+        }
+        #[derive(Deserialize)]
+        struct Blocks<B> {
+            content: Vec<B>,
+        }
+        #[derive(Deserialize)]
+        struct Call<'a> {
+            #[serde(borrow)]
+            input: Option<&'a RawValue>,
+        }
+
+        let reply: Reply<Call<'_>> = serde_json::from_str(self.json).ok()?;
+        serde_json::from_str(reply.message.content.get(index)?.input?.get()).ok()
+    }
+
+    pub fn agent_result(&self) -> Option<AgentResult> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Answer {
+            tool_use_result: AgentResult,
+        }
+
+        serde_json::from_str(self.json).ok().map(|answer: Answer| answer.tool_use_result)
+    }
 }
 
 #[derive(Deserialize)]
@@ -174,7 +214,6 @@ pub struct Block<'a> {
     #[serde(alias = "tool_use_id")]
     pub id: Option<Text<'a>>,
     pub name: Option<Text<'a>>,
-    pub input: Option<&'a RawValue>,
     pub is_error: Option<bool>,
     text: Option<&'a RawValue>,
 }

@@ -19,13 +19,10 @@ impl Transcript {
             .any(|spawn| !spawn.answered)
     }
 
-    pub(super) fn call(&mut self, block: &Block<'_>) {
+    pub(super) fn call(&mut self, block: &Block<'_>, target: impl Fn() -> Target) {
         let parent_id = self.agent_id.is_some().then(|| self.place().id);
         let (Some((latest, _, own)), Some(tool)) = (&mut self.latest, block.name.as_deref()) else { return };
         let id = block.id.as_deref().unwrap_or_default();
-        let target = || -> Target {
-            block.input.and_then(|input| serde_json::from_str(input.get()).ok()).unwrap_or_default()
-        };
         match tool {
             "Skill" => {
                 if let Some(skill) = target().skill.as_deref().and_then(names::name) {
@@ -107,8 +104,7 @@ impl Transcript {
         }
         if let Some(spawn) = self.spawns.iter_mut().rfind(|spawn| spawn.call_id == id) {
             spawn.answered = true;
-            let agent = line.tool_use_result.and_then(|agent| serde_json::from_str(agent.get()).ok());
-            if let Some(AgentResult { agent_id, usage }) = agent {
+            if let Some(AgentResult { agent_id, usage }) = line.agent_result() {
                 (spawn.agent_id, spawn.last_tokens) = (Some(agent_id), usage.as_ref().map(Usage::tokens));
             }
         }

@@ -86,7 +86,7 @@ impl Transcript {
             return Ok(());
         }
         let text = decode(bytes);
-        let line: Line<'_> = serde_json::from_str(&text)?;
+        let line = Line::parse(&text)?;
         if line.kind == Kind::Other {
             return Ok(());
         }
@@ -179,8 +179,10 @@ impl Transcript {
         };
         let key = [&message.id, &line.request_id, &line.uuid].into_iter().find_map(Option::as_deref);
         self.record(line, key.context("no id")?, message.model.as_deref(), usage, output)?;
-        for block in message.blocks().iter().filter(|block| block.kind == BlockKind::ToolUse) {
-            self.call(block);
+        for (index, block) in message.blocks().iter().enumerate() {
+            if block.kind == BlockKind::ToolUse {
+                self.call(block, || line.target(index).unwrap_or_default());
+            }
         }
         self.unfinished = message.stop_reason.as_deref().is_none_or(|reason| reason == "tool_use");
         Ok(())
