@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use configparser::ini::Ini;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -110,13 +109,21 @@ impl Repository {
     /// Of `origin`, else of the first remote by name.
     fn remote_name(&self) -> Option<String> {
         let text = fs::read(&self.config).ok()?;
-        let mut parser = Ini::new();
-        // A password may hold either comment sign, and cutting there would pass its start off as a host.
-        parser.set_inline_comment_symbols(Some(&[]));
-        let sections = parser.read(String::from_utf8_lossy(&text).into()).ok()?;
-        let remotes = sections.iter().filter(|(section, _)| section.starts_with("remote "));
-        let urls = remotes.filter_map(|(section, keys)| Some((section, keys.get("url")?.as_ref()?)));
-        let (_, url) = urls.min_by_key(|(section, _)| (*section != "remote \"origin\"", *section))?;
+        let text = String::from_utf8_lossy(&text);
+        // Not an INI parser: git takes the first of several URLs, and an alias may hold any shell code.
+        let (mut section, mut urls) = (String::new(), Vec::new());
+        for line in text.lines().map(str::trim) {
+            if let Some(header) = line.strip_prefix('[') {
+                section = header.split(']').next()?.to_lowercase();
+            } else if let Some((key, url)) = line.split_once('=')
+                && key.trim().eq_ignore_ascii_case("url")
+                && section.starts_with("remote ")
+            {
+                urls.push((section.clone(), url));
+            }
+        }
+        let (_, url) =
+            urls.into_iter().min_by_key(|(section, _)| (section != "remote \"origin\"", section.clone()))?;
         remote_name(url.split_whitespace().next()?.trim_matches('"'))
     }
 }
@@ -197,6 +204,11 @@ mod tests {
         for (path, text) in [
             (".git/config", origin("dotfiles")),
             ("shop/.git/config", origin("shop")),
+            ("mirrored/.git/config", origin("mirrored") + "\turl = git@example.org:dev/mirror\n"),
+            (
+                "aliased/.git/config",
+                origin("aliased") + "[alias]\n\tx = \"!f() { \\\n\t[ -n x \\\n\t]; }; f\"\n",
+            ),
             ("shop/.git/worktrees/fix/commondir", "../..\n".into()),
             ("trees/fix/.git", "gitdir: ../../shop/.git/worktrees/fix\n".into()),
             ("trees/pruned/.git", "gitdir: ../../shop/.git/worktrees/pruned\n".into()),
@@ -212,6 +224,8 @@ mod tests {
         }
         for (folder, project) in [
             ("shop", Some("example.com/acme/shop")),
+            ("mirrored", Some("example.com/acme/mirrored")),
+            ("aliased", Some("example.com/acme/aliased")),
             ("shop/src/deleted", Some("example.com/acme/shop")),
             ("trees/fix", Some("example.com/acme/shop")),
             ("trees/pruned", Some("example.com/acme/shop")),

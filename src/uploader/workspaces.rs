@@ -84,7 +84,13 @@ impl Workspaces {
         for workspace in &self.workspace {
             let holding = |folder: &&PathBuf| place.paths().any(|path| path.starts_with(folder));
             claims.extend(workspace.directories.iter().filter(holding).map(|folder| (&**folder, workspace)));
-            let names = workspace.projects.iter().filter(|name| covers(name, project));
+            // People leave out the host, and an exclusion had better match too much.
+            let ends = |name: &str| {
+                workspace.exclude
+                    && name.contains('/')
+                    && project.to_lowercase().ends_with(&format!("/{name}"))
+            };
+            let names = workspace.projects.iter().filter(|name| covers(name, project) || ends(name));
             by_name.extend(names.map(|name| (Path::new(name), workspace)));
         }
         let mut winners = innermost(&by_name).chain(innermost(&claims)).peekable();
@@ -125,20 +131,28 @@ impl Workspace {
             !self.exclude || (self.server.is_none() && self.since.is_none()),
             "`exclude` cannot go with `server` or `since`"
         );
+        let expand = |path: &Path| path.strip_prefix("~").map_or(path.into(), |rest| home.join(rest));
         for typed in std::mem::take(&mut self.directories) {
-            let directory = typed.strip_prefix("~").map_or(typed.clone(), |rest| home.join(rest));
+            let directory = expand(Path::new(typed.to_string_lossy().trim()));
             ensure!(directory.is_absolute(), "`{}` must be a full path or start with ~/", typed.display());
             ensure!(
                 directory.exists() || !typed.to_string_lossy().contains('*'),
                 "`{}` is a pattern: name the folder itself, which covers everything under it",
                 typed.display()
             );
-            self.directories.extend([resolve(&directory), directory]);
+            // The spaces may be part of its name after all.
+            self.directories.extend([resolve(&directory), directory, expand(&typed)]);
         }
         self.directories.dedup();
         for project in &mut self.projects {
             ensure!(!project.contains('*'), "`{project}` is a pattern: `host/owner` covers all under it");
-            *project = remote_name(project).as_deref().unwrap_or(project).trim().to_lowercase();
+            let name = remote_name(project).as_deref().unwrap_or(project).trim().to_lowercase();
+            ensure!(
+                !name.starts_with("~/") && !Path::new(&name).has_root(),
+                "`{project}` is a folder: list it under `directories`"
+            );
+            let name = name.trim_end_matches('/');
+            *project = name.strip_suffix(".git").filter(|_| name.contains('/')).unwrap_or(name).into();
         }
         Ok(())
     }
@@ -239,6 +253,8 @@ mod tests {
             "since = 2026-03-09T00:00:00Z\n[[workspace]]\nprojects = ['example.com/dev/blog']\nexclude = true",
             "\u{feff}since = \"2026-03-09 01:00+01:00\"\r\n\r\n[[workspace]]\r\n\
              projects = ['git@example.com:Dev/Blog.git']\r\nexclude = true\r\n",
+            "since = 2026-03-09T00:00:00Z\n[[workspace]]\nprojects = ['example.com/dev/blog.git/']\nexclude = true",
+            "since = 2026-03-09T00:00:00Z\n[[workspace]]\nprojects = ['dev/blog']\nexclude = true",
         ] {
             let blog = Place { project: Some("example.com/dev/blog".into()), ..Place::default() };
             assert_eq!(admitted(text, "example.com", &[], &blog), None);
@@ -250,12 +266,23 @@ mod tests {
     }
 
     #[test]
+    fn spaces_around_a_directory_do_not_undo_its_exclusion() {
+        for (typed, folder) in
+            [("~/blog ", "blog"), (" ~/blog", "blog"), ("~/blog/\t", "blog"), ("~/blog ", "blog ")]
+        {
+            let text = format!("[[workspace]]\ndirectories = ['{typed}']\nexclude = true");
+            assert_eq!(admitted(&text, "example.com", &[], &place(folder)), None, "{typed:?}");
+        }
+    }
+
+    #[test]
     fn a_rule_that_would_quietly_match_nothing_is_refused() {
         for (rule, cause) in [
             ("directories = ['~/personal']\nexlude = true", "exlude"),
             ("directories = ['personal']\nexclude = true", "full path"),
             ("directories = ['~/personal/*']\nexclude = true", "pattern"),
             ("projects = ['example.com/dev/*']\nexclude = true", "pattern"),
+            ("projects = ['~/personal']\nexclude = true", "is a folder"),
             ("exclude = true", "neither"),
             ("directories = ['~/work']\nsince = '01/02/2026'", "year-month-day"),
         ] {

@@ -172,7 +172,7 @@ impl Store {
         Ok(written)
     }
 
-    /// A deleted folder no longer tells whose clone or worktree it was, so what was known then stands.
+    /// A folder that is gone, or whose `.git` is, no longer tells whose it was, so what was known then stands.
     /// `None` if the session was left out on that knowledge.
     fn remembered_place(
         &self,
@@ -180,7 +180,7 @@ impl Store {
         held: Option<&(Session, Place)>,
         present: Place,
     ) -> anyhow::Result<Option<Place>> {
-        if present.directory.as_deref().is_none_or(Path::exists) {
+        if present.directory.as_deref().is_none_or(|folder| present.checkout.is_some() && folder.exists()) {
             return Ok(Some(present));
         }
         if let Some((_, place)) = held.filter(|(_, place)| place.directory == present.directory) {
@@ -285,4 +285,39 @@ fn fit_request(request: &mut Request) {
     let optional = [resolved_model, branch, agent, command, skill, replaces].into_iter().flatten();
     let called = calls.iter_mut().map(|call| &mut call.name);
     [id, provider, model].into_iter().chain(optional).chain(called).for_each(fit);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+    use crate::uploader::workspaces::Workspaces;
+
+    #[test]
+    fn a_session_stays_left_out_whatever_is_deleted_of_its_clone() {
+        for deleted in ["blog", "blog/.git", "blog/drafts"] {
+            let folder = tempfile::tempdir().unwrap();
+            let home = folder.path();
+            for folder in ["blog/.git", "blog/drafts"] {
+                fs::create_dir_all(home.join(folder)).unwrap();
+            }
+            fs::write(home.join("blog/.git/config"), "[remote \"origin\"]\nurl = git@example.com:dev/blog")
+                .unwrap();
+            fs::write(home.join("rules"), "[[workspace]]\nprojects = ['example.com/dev']\nexclude = true")
+                .unwrap();
+            let workspaces = Workspaces::load(&home.join("rules"), home).unwrap();
+            let rules = Rules { workspaces: &workspaces, server: None, remotes: &[] };
+            let store = Store::rehearsal(None).unwrap();
+            let is_left_out = || {
+                let session = Session::new(Harness::Claude, "one".into(), Timestamp::UNIX_EPOCH);
+                let read = SessionReading::new(session, Some(home.join("blog/drafts")));
+                Intake::new(home, &rules).store_session(&store, read).unwrap();
+                store.is_empty().unwrap() && store.left_out().unwrap() == 1
+            };
+            assert!(is_left_out());
+            fs::remove_dir_all(home.join(deleted)).unwrap();
+            assert!(is_left_out(), "{deleted}");
+        }
+    }
 }

@@ -150,6 +150,7 @@ pub fn settle(
         }
     }
     let (mut doubt, mut lines) = (None, (0_u32, 0_u32));
+    let mut fell_short = false;
     for index in 0..totals.len() {
         let (earlier, [total, ..]) = totals.split_at_mut(index) else { break };
         let from = earlier.last().map_or(i64::MIN, |previous| previous.next);
@@ -166,8 +167,13 @@ pub fn settle(
         let mut remainders = baselines.iter().rev().map(|(sums, lines)| (rest.clone().less(sums), lines));
         let Some((remainder, before)) = remainders.find(|(remainder, _)| remainder.is_possible()) else {
             doubt = Some("the total before them is not known");
+            fell_short = !baselines.is_empty();
             continue;
         };
+        // What the last total lacked may be a second process's requests, which this one would count again.
+        if std::mem::take(&mut fell_short) {
+            continue;
+        }
         lines.0 = lines.0.saturating_add(total.lines.0.saturating_sub(before.0));
         lines.1 = lines.1.saturating_add(total.lines.1.saturating_sub(before.1));
         if itemised.gaps.iter().any(|gap| covered.contains(gap)) {

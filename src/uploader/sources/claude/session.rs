@@ -67,7 +67,8 @@ impl Session {
                     return true;
                 }
                 let last_tokens = spawn.and_then(|spawn| spawn.last_tokens);
-                let lineage = lineage(spawn, meta.as_ref());
+                let lineage =
+                    Lineage { directory: self.main.directory.clone(), ..lineage(spawn, meta.as_ref()) };
                 let agent = self.agents.entry((*file).clone()).or_default();
                 // What it inherits came to light late, so its requests are sent again.
                 if agent.lineage != lineage {

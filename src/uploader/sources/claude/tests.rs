@@ -147,6 +147,21 @@ fn a_total_is_matched_to_its_replies_however_it_spells_the_model() {
 }
 
 #[test]
+fn a_session_open_in_two_terminals_counts_no_reply_twice() {
+    let mut home = home(&[
+        reply(1, "a", 100, 10),
+        total("claude-x", 100, 10),
+        prompt(2, "more"),
+        reply(3, "b", 200, 20),
+        total("claude-x", 100, 10),
+        prompt(4, "more"),
+        reply(5, "c", 400, 40),
+        total("claude-x", 700, 70),
+    ]);
+    assert_eq!((home.read().totals(), home.collected.skips.len()), ((3, 700, 70), 1));
+}
+
+#[test]
 fn a_broken_line_costs_only_itself_and_is_reported() {
     let mut home = home(&[reply(1, "a", 1, 1)]);
     home.append(LOG, "{\"parentUuid\":nonsense\n");
@@ -197,4 +212,16 @@ fn a_cloud_shows_in_the_provider() {
         home(&[reply(1, "msg_bdrk_1", 1, 1), reply(2, "msg_vrtx_1", 1, 1), reply(3, "msg_1", 1, 1)]);
     let providers: Vec<_> = home.read().requests().iter().map(|request| request.provider.clone()).collect();
     assert_eq!(providers, ["amazon-bedrock", "google-vertex", "anthropic"]);
+}
+
+#[test]
+fn replies_with_an_empty_id_are_told_apart_by_the_next_one() {
+    for (empty, other) in [("", "requestId"), (" ", "requestId"), ("", "uuid")] {
+        let mut replies = [reply(1, empty, 10, 1), reply(2, empty, 20, 2)];
+        for (index, reply) in replies.iter_mut().enumerate() {
+            reply["requestId"] = json!(empty);
+            reply[other] = json!(format!("id-{index}"));
+        }
+        assert_eq!(home(&replies).read().totals(), (2, 30, 3));
+    }
 }

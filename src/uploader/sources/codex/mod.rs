@@ -69,6 +69,7 @@ fn follow(path: &Path, rollout: &mut Rollout, output: &mut Output<'_>) -> anyhow
     }
     rollout.position = tail.read(|line| rollout.take(line, output))?;
     rollout.flush(output);
+    output.complain(rollout.complaint(path));
     output.complain(rollout.position.complaint(path));
     Ok(())
 }

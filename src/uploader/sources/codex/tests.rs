@@ -185,3 +185,20 @@ fn a_password_in_the_remote_is_not_kept() {
     assert!(String::from_utf8_lossy(&kept).contains("https://example.com/acme/shop.git"));
     assert!(!String::from_utf8_lossy(&kept).contains("secret"));
 }
+
+#[test]
+fn usage_without_the_records_that_its_release_writes_is_counted_or_reported() {
+    for (descent, totals, skips) in [
+        (json!({}), (2, 30, 3), 0),
+        (json!({"forked_from_id": "parent"}), (0, 0, 0), 1),
+        (json!({"parent_thread_id": "parent"}), (0, 0, 0), 1),
+        (json!({"history_base": {}}), (0, 0, 0), 1),
+    ] {
+        let (mut home, mut meta) = (Home::new(Harness::Codex), descent);
+        (meta["id"], meta["cli_version"]) = (json!("child"), json!("0.177.4"));
+        let turn = line(1, "event_msg", json!({"type": "task_started", "turn_id": "own"}));
+        home.log(CHILD, &[line(0, "session_meta", meta), turn]);
+        home.log(CHILD, &[count(2, (10, 1), (10, 1)), count(3, (20, 2), (30, 3))]);
+        assert_eq!((home.read().totals(), home.collected.skips.len()), (totals, skips));
+    }
+}

@@ -79,5 +79,6 @@ fn an_unreadable_database_is_reported_and_the_events_still_count() {
     let mut home = Home::recorded("copilot-1.0.102-mixed");
     home.remove("session-store.db");
     home.append(".copilot/session-store.db", "not a database".repeat(20));
-    assert_eq!((home.read().totals(), home.collected.skips.len()), (whole, 1));
+    assert!(home.try_read().is_err());
+    assert_eq!((home.collected.totals(), home.collected.skips.len()), (whole, 1));
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, sync_channel};
 
+use anyhow::ensure;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -31,7 +32,8 @@ struct Job<'a, F> {
 }
 
 /// Calls `read` for each log of `listing` that changed, with the state that it left last time.
-/// A log that `read` fails on is reported as a skip and tried again next time.
+/// A log that `read` fails on is reported as a skip and tried again next time. What could not even be
+/// listed is an error, once the rest has been read.
 pub fn read_changed<F: Sync, S: Default + Serialize + DeserializeOwned>(
     harness: Harness,
     listing: &Listing<F>,
@@ -39,10 +41,24 @@ pub fn read_changed<F: Sync, S: Default + Serialize + DeserializeOwned>(
     sink: &mut dyn Sink,
     read: impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync,
 ) -> anyhow::Result<()> {
-    let mut jobs = changed(listing, memory, sink)?;
-    if jobs.is_empty() {
-        return Ok(());
+    let jobs = changed(listing, memory, sink)?;
+    if !jobs.is_empty() {
+        run_rounds(harness, listing, jobs, memory, sink, read)?;
     }
+    let reasons: Vec<_> = listing.unlisted.iter().map(|(_, reason)| reason.as_str()).collect();
+    ensure!(reasons.is_empty(), reasons.join("; "));
+    Ok(())
+}
+
+/// Runs `jobs`, and then reads again each log for which another has since left a note.
+fn run_rounds<'a, F: Sync, S: Default + Serialize + DeserializeOwned>(
+    harness: Harness,
+    listing: &'a Listing<F>,
+    mut jobs: Vec<Job<'a, F>>,
+    memory: &dyn Memory,
+    sink: &mut dyn Sink,
+    read: impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync,
+) -> anyhow::Result<()> {
     let (mut notes, mut recalled) = (HashMap::new(), HashMap::<String, Vec<(String, u64)>>::new());
     memory.scan(NOTE, &mut |key, note| _ = notes.insert(key[NOTE.len()..].to_owned(), note.to_vec()))?;
     memory.scan(RECALLED, &mut |key, value| {

@@ -106,7 +106,13 @@ impl Database {
             if has("id") {
                 session_tables.push(table);
                 let selected = SESSION_COLUMNS.map(|column| if has(column) { column } else { "NULL" });
-                session_queries.push(format!("SELECT {} FROM {table} WHERE id = ?1", selected.join(", ")));
+                let checkout = if has("project_id") && columns_of("project")?.contains(&"worktree".into()) {
+                    "(SELECT nullif(worktree, '/') FROM project WHERE project.id = project_id)"
+                } else {
+                    "NULL"
+                };
+                let selected = selected.join(", ");
+                session_queries.push(format!("SELECT {selected}, {checkout} FROM {table} WHERE id = ?1"));
                 links_forks_to_old_tables |=
                     table == "session_v2" && has("fork_session_id") && tables.contains(&Table::Message);
             }
@@ -163,11 +169,17 @@ impl Database {
 
 fn session_row(id: &str, row: &Row<'_>) -> SessionRow {
     let text = |index| row.get::<_, String>(index).ok().filter(|text| !text.is_empty());
+    // OpenCode deletes the worktrees that it makes, and then only the project tells whose they were.
+    let is_lost = |folder: &PathBuf| {
+        folder.ancestors().any(|above| above.ends_with("opencode/worktree")) && !folder.exists()
+    };
+    let directory = text(2).map(PathBuf::from);
+    let checkout = text(8).map(PathBuf::from).filter(|_| directory.as_ref().is_none_or(is_lost));
     SessionRow {
         id: id.into(),
         created: row.get(0).ok(),
         parent_id: text(1),
-        directory: text(2).map(PathBuf::from),
+        directory: checkout.or(directory),
         version: text(3),
         agent: text(4),
         model: text(5).and_then(|model| serde_json::from_str(&model).ok()),

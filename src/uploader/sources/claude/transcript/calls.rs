@@ -33,11 +33,16 @@ impl Transcript {
             "Agent" | "Task" if !latest.has_call(id) => {
                 let agent = target().subagent_type;
                 let agent = names::name(agent.as_deref().unwrap_or(DEFAULT_AGENT));
-                let (attribution, runs_skill) = (Attribution::of(latest), false);
+                let attribution = Attribution::of(latest);
                 self.spawns.push(Spawn {
                     call_id: id.into(),
                     own_at: own.then(|| latest.at.as_millisecond()),
-                    lineage: Lineage { agent: agent.map(Into::into), attribution, parent_id, runs_skill },
+                    lineage: Lineage {
+                        agent: agent.map(Into::into),
+                        attribution,
+                        parent_id,
+                        ..Lineage::default()
+                    },
                     answered: false,
                     agent_id: None,
                     last_tokens: None,

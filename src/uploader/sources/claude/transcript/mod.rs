@@ -29,6 +29,8 @@ pub struct Lineage {
     pub parent_id: Option<String>,
     /// It was started by a skill that runs apart, and by no tool call.
     pub runs_skill: bool,
+    /// The session's folder, whose rules hold wherever the sub-agent runs.
+    pub directory: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -53,7 +55,7 @@ pub struct Transcript {
     started_at: Option<Timestamp>,
     /// It began by queueing a prompt, which a fork does before it writes its copies.
     began_with_queue: bool,
-    directory: Option<String>,
+    pub directory: Option<String>,
     turn: Turn,
     /// Typed, but not yet known to be a command, a skill or a built-in that asks the model nothing.
     typed: Option<String>,
@@ -136,7 +138,8 @@ impl Transcript {
     }
 
     fn place_of(&self, session: &str, started_at: Timestamp) -> Place {
-        let place = Place { started_at, directory: self.directory.clone(), ..Place::default() };
+        let directory = self.lineage.directory.as_ref().or(self.directory.as_ref()).cloned();
+        let place = Place { started_at, directory, ..Place::default() };
         match self.agent_id.as_ref().filter(|_| !self.is_housekeeping()) {
             Some(agent) => {
                 let parent_id = self.lineage.parent_id.clone().or_else(|| Some(session.into()));
@@ -177,8 +180,8 @@ impl Transcript {
             self.unfinished = false;
             return Ok(());
         };
-        let key = [&message.id, &line.request_id, &line.uuid].into_iter().find_map(Option::as_deref);
-        self.record(line, key.context("no id")?, message.model.as_deref(), usage, output)?;
+        let key = first_id([&message.id, &line.request_id, &line.uuid].map(Option::as_deref));
+        self.record(line, key?, message.model.as_deref(), usage, output)?;
         for (index, block) in message.blocks().iter().enumerate() {
             if block.kind == BlockKind::ToolUse {
                 self.call(block, || line.target(index).unwrap_or_default());
@@ -301,7 +304,7 @@ impl Transcript {
                 let Some((Some(usage), key)) = came.map(|came| (came.usage, came.request_id)) else {
                     return Ok(());
                 };
-                let key = key.as_deref().or(line.uuid.as_deref()).context("no id")?;
+                let key = first_id([key.as_deref(), line.uuid.as_deref()])?;
                 self.run_is_open = false;
                 self.record(line, key, self.sent_model.clone().as_deref(), &usage, output)?;
                 if let Some((latest, ..)) = &mut self.latest {
@@ -317,6 +320,11 @@ impl Transcript {
         }
         Ok(())
     }
+}
+
+/// A gateway may leave an id empty, which would make all its replies one.
+fn first_id<'a>(ids: impl IntoIterator<Item = Option<&'a str>>) -> anyhow::Result<&'a str> {
+    ids.into_iter().flatten().find(|id| !id.trim().is_empty()).context("no id")
 }
 
 fn identifier(text: Option<&str>) -> Option<&str> {

@@ -2,6 +2,8 @@
 
 mod calls;
 
+use std::path::Path;
+
 use anyhow::Context;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -29,8 +31,11 @@ pub struct Rollout {
     is_fork: bool,
     /// Its history is kept in another thread's file, whose last count it may repeat.
     continues_another: bool,
-    /// It was begun by a release that writes records, and has none yet: any count so far is a copy.
+    /// It descends from another, under a release that writes records, and has none yet: any count so far
+    /// may be a copy of a request that was counted by its record.
     awaits_record: bool,
+    /// Such a count came in a turn of its own, so it may as well be a request.
+    doubts_count: bool,
     agent: Option<String>,
     /// The command that the whole thread answers, and whether its call is yet to be counted.
     command: Option<(String, bool)>,
@@ -91,6 +96,16 @@ impl Rollout {
         }
     }
 
+    /// What to tell the person, if some of its usage may not be counted.
+    pub fn complaint(&self, path: &Path) -> Option<String> {
+        (self.awaits_record && self.doubts_count).then(|| {
+            format!(
+                "{} is not counted: without usage records, its requests cannot be told from its parent's",
+                path.display()
+            )
+        })
+    }
+
     fn meta(&mut self, line: Line<'_, Meta>) {
         let (written_at, meta) = (line.time().ok(), line.payload);
         let identifier = |id: Option<&str>| id.and_then(names::name).map(String::from);
@@ -116,8 +131,8 @@ impl Rollout {
         self.is_fork = meta.forked_from_id.is_some();
         self.replaying = self.is_fork || self.place.parent_id.is_some();
         self.continues_another = meta.history_base.is_some();
-
-        self.awaits_record = is_at_least(meta.cli_version.as_deref(), &WRITES_RECORDS);
+        self.awaits_record = (self.replaying || self.continues_another)
+            && is_at_least(meta.cli_version.as_deref(), &WRITES_RECORDS);
         self.branch = git.branch.as_deref().and_then(names::branch);
         self.provider = identifier(meta.model_provider.as_deref());
         if meta.source["subagent"] == "review" {
@@ -253,6 +268,8 @@ impl Rollout {
         let total = info.total_token_usage.context("no total")?;
         let previous = self.total.replace(total);
         let inherited = previous.is_none() && self.continues_another;
+        self.doubts_count |=
+            self.awaits_record && !self.replaying && previous != Some(total) && total.tokens().total() > 0;
         if previous == Some(total) || inherited || self.awaits_record {
             return Ok(());
         }

@@ -38,6 +38,26 @@ fn backdate(database: &Path) {
 }
 
 #[test]
+fn a_session_whose_folder_is_lost_is_placed_in_its_project() {
+    let mut laptop = Laptop::new(1);
+    let database = &mut laptop.database;
+    let session = database.session(None);
+    database.execute(
+        "CREATE TABLE project AS SELECT project_id AS id, '/work/shop' AS worktree FROM session",
+        [],
+    );
+    let path = laptop.home.path().join(".local/share/opencode/opencode.db");
+    for (recorded, placed) in
+        [("", "/work/shop"), ("/gone/opencode/worktree/1/fox", "/work/shop"), ("/gone/clone", "/gone/clone")]
+    {
+        database.execute("UPDATE session SET directory = ?1", [recorded]);
+        let row =
+            crate::uploader::sources::opencode::database::Database::open(&path).unwrap().session(&session);
+        assert_eq!(row.unwrap().directory.as_deref(), Some(Path::new(placed)));
+    }
+}
+
+#[test]
 fn a_fork_owns_only_what_it_spent_itself() {
     let mut laptop = Laptop::new(1);
     let database = &mut laptop.database;
