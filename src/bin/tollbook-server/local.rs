@@ -14,7 +14,6 @@ use tollbook::uploader::environment::Environment;
 use tollbook::uploader::{PushOptions, Uploader, report};
 use url::Url;
 
-const LOCAL_USER: &str = "me@localhost";
 const DEMO_USER: &str = "admin@example.com";
 /// The token in the curl line ends up in scrollback and shell history.
 const CURL_TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
@@ -30,9 +29,9 @@ pub async fn show_demo(app: &App, url: &Url) -> anyhow::Result<()> {
 }
 
 /// Pushes this user's usage, shows it, and goes on pushing until the process ends.
-pub async fn show_own_usage(app: &App, url: &Url, state_folder: PathBuf) -> anyhow::Result<()> {
+pub async fn show_own_usage(app: &App, url: &Url, email: &str, state_folder: PathBuf) -> anyhow::Result<()> {
     let operator = Caller::operator(Organisation::load(&app.database.main).await?);
-    let token = token(app, &operator, LOCAL_USER, vec![Scope::Upload], UPLOAD_TOKEN_LIFETIME).await?;
+    let token = token(app, &operator, email, vec![Scope::Upload], UPLOAD_TOKEN_LIFETIME).await?;
     let uploader = Uploader::local(Environment::of_process()?, url.clone(), token, state_folder);
     let summary = tokio::task::block_in_place(|| uploader.push(&PushOptions::default()))?;
     for trouble in summary.warnings.iter().chain(&summary.failures) {
@@ -46,7 +45,7 @@ pub async fn show_own_usage(app: &App, url: &Url, state_folder: PathBuf) -> anyh
     }
     let watcher = uploader.watcher()?;
     std::thread::spawn(move || watcher.run());
-    show_ways_in(app, &operator, LOCAL_USER, url).await
+    show_ways_in(app, &operator, email, url).await
 }
 
 async fn show_ways_in(app: &App, operator: &Admin, email: &str, url: &Url) -> anyhow::Result<()> {

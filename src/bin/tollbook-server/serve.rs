@@ -21,6 +21,9 @@ pub struct Serve {
     /// Also upload this user's own usage, and show it
     #[arg(long, conflicts_with = "demo")]
     local: bool,
+    /// Whose usage --local records. A request belongs to whoever sent it first
+    #[arg(long, requires = "local", default_value = "me@localhost", value_name = "EMAIL")]
+    user: String,
     #[command(flatten)]
     settings: Settings,
 }
@@ -43,7 +46,7 @@ impl Serve {
         let url = own_url(address)?;
         let welcome = async {
             if self.local {
-                local::show_own_usage(&app, &url, location.data_dir()?.join("uploader")).await?;
+                local::show_own_usage(&app, &url, &self.user, location.data_dir()?.join("uploader")).await?;
             } else if app.settings.demo {
                 local::show_demo(&app, &url).await?;
             }

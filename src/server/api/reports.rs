@@ -25,6 +25,7 @@ const COST_COLUMNS: &[&str] = &[
     "total_usd",
     "late_usd",
     "adjustments_usd",
+    "seat_adjustments_usd",
     "unpriced_requests",
 ];
 const SEAT_COLUMNS: &[&str] = &[

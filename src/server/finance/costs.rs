@@ -58,8 +58,10 @@ pub struct Costs {
     pub total_usd: Money,
     /// Metered spend that arrived after the close.
     pub late_usd: Money,
-    /// What repairs and changes of membership have moved since the close.
+    /// What corrections, repairs and changes of membership have moved since the close.
     pub adjustments_usd: Money,
+    /// What changes of seats or of their holders' teams have moved since the close.
+    pub seat_adjustments_usd: Money,
     /// Metered or not, they add nothing to these amounts.
     pub unpriced_requests: i64,
 }
@@ -71,6 +73,7 @@ impl AddAssign for Costs {
         self.total_usd += other.total_usd;
         self.late_usd += other.late_usd;
         self.adjustments_usd += other.adjustments_usd;
+        self.seat_adjustments_usd += other.seat_adjustments_usd;
         self.unpriced_requests += other.unpriced_requests;
     }
 }
@@ -135,16 +138,23 @@ pub(super) async fn closing_figures(app: &App, caller: &Caller, month: Month) ->
 /// Puts a month's closing figures in place of today's, and shows the difference as adjustments.
 fn freeze(sheet: &mut Sheet, month: Month, closing: &[Figures], teams: &[Team]) {
     for (_, Figures { costs, .. }) in sheet.range_mut((month, None)..(month.next(), None)) {
-        *costs = Costs { late_usd: costs.late_usd, adjustments_usd: costs.metered_usd, ..Costs::default() };
+        (costs.adjustments_usd, costs.seat_adjustments_usd) = (costs.metered_usd, costs.seat_fees_usd);
+        (costs.metered_usd, costs.seat_fees_usd, costs.total_usd) = Default::default();
     }
     for closed in closing {
         let id = closed.team.as_ref().map(|team| team.id);
         let figures = sheet.entry((month, id)).or_default();
-        let adjustments_usd = figures.costs.adjustments_usd - closed.costs.metered_usd;
-        figures.costs = Costs { late_usd: figures.costs.late_usd, adjustments_usd, ..closed.costs };
-        // A renamed team goes by its new name, as it does in the ledger.
-        let renamed = teams.iter().find(|team| Some(team.id) == id).map(|team| team.name.clone());
-        figures.team = closed.team.clone().map(|team| Team { name: renamed.unwrap_or(team.name), ..team });
+        let Costs { metered_usd, seat_fees_usd, total_usd, .. } = closed.costs;
+        figures.costs += Costs {
+            metered_usd,
+            seat_fees_usd,
+            total_usd,
+            adjustments_usd: -metered_usd,
+            seat_adjustments_usd: -seat_fees_usd,
+            ..Costs::default()
+        };
+        // A team goes by today's name and cost centre, as it does in the ledger and the exports.
+        figures.team = teams.iter().find(|team| Some(team.id) == id).or(closed.team.as_ref()).cloned();
     }
 }
 
@@ -161,7 +171,7 @@ async fn current_sheet(app: &App, caller: &Caller, range: MonthRange, teams: &[T
     for row in query::all_usage(app, caller, &range.filter(), &grouping).await?.data {
         let (cost, unpriced_requests) = (row.measures.cost_usd, row.measures.unpriced_requests);
         let costs = match row.get(Dimension::Arrival) == Some(Arrival::Late.into()) {
-            true => Costs { late_usd: cost, ..Costs::default() },
+            true => Costs { late_usd: cost, unpriced_requests, ..Costs::default() },
             false => Costs { metered_usd: cost, unpriced_requests, ..Costs::default() },
         };
         let team = teams.iter().find(|team| Some(team.name.as_str()) == row.get(Dimension::Team));

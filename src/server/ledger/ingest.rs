@@ -15,7 +15,7 @@ use super::{Entry, account, devices, inventory, sessions, settle};
 use crate::protocol::{BatchAnswer, Request};
 use crate::server::database::retrying_deadlocks;
 use crate::server::org::{Caller, Scope};
-use crate::server::pricing::Price;
+use crate::server::pricing::{Price, PriceBook};
 use crate::server::throttle::Work;
 use crate::server::{App, Result};
 
@@ -31,10 +31,12 @@ pub async fn ingest(app: &App, caller: &Caller, body: &[u8]) -> Result<BatchAnsw
 async fn attempt(app: &App, caller: &Caller, body: &[u8]) -> Result<BatchAnswer> {
     let now = Timestamp::now();
     let mut batch = read_batch(body, now)?;
+    let mut connection = app.database.main.acquire().await?;
+    let book = app.prices.book(&mut connection, caller.organisation.price_version).await?;
+    batch.reject_absurd_costs(&book);
     let sent = batch.requests.len() as u64;
     let mut entries = entries_of(caller.user_id, &mut batch);
-    let mut connection = app.database.main.acquire().await?;
-    let mut dictionary = define_names(app, &mut connection, caller, &batch, &entries).await?;
+    let mut dictionary = define_names(&mut connection, caller, &book, &batch, &entries).await?;
 
     let mut transaction = connection.begin().await?;
     let terms = account::lock(app, &mut transaction, &[caller.user_id]).await?;
@@ -102,9 +104,9 @@ fn entries_of(user_id: i32, batch: &mut ValidBatch) -> Vec<Entry> {
 }
 
 async fn define_names(
-    app: &App,
     connection: &mut PgConnection,
     caller: &Caller,
+    book: &PriceBook,
     batch: &ValidBatch,
     entries: &[Entry],
 ) -> Result<Dictionary> {
@@ -114,6 +116,5 @@ async fn define_names(
         names.extend(definition.project.as_deref().into_iter().chain([definition.name.as_str()]));
     }
     let models = entries.iter().map(|entry| model_key(&entry.request)).collect();
-    let book = app.prices.book(connection, caller.organisation.price_version).await?;
-    Dictionary::define(connection, caller, &book, names, models).await
+    Dictionary::define(connection, caller, book, names, models).await
 }

@@ -21,7 +21,7 @@ pub struct Outcome {
 }
 
 /// Two records of one request.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Pair {
     better: Uuid,
     worse: Uuid,
@@ -76,6 +76,10 @@ fn offer(entries: &[Entry], dictionary: &Dictionary) -> (Vec<Row>, Vec<Pair>) {
     for (entry, row) in entries.iter().zip(&rows) {
         if let Some(replaced) = &entry.request.replaces {
             let worse = request_key(replaced, entry.request.personal_id.then_some(entry.user_id));
+            // Of two records that name each other, the first stands.
+            if markers.contains_key(&entry.id) && pairs.contains(&Pair { better: worse, worse: entry.id }) {
+                continue;
+            }
             pairs.push(Pair { better: entry.id, worse });
             markers.insert(worse, Row { id: worse, state: State::Replaced, ..row.clone() });
         }
@@ -103,7 +107,9 @@ async fn retire(
             false => row::hold_state(transaction, row.id).await,
         };
         if own_and_live(worse) {
-            if state_now(better).await? != State::Yielded {
+            let state = state_now(better).await?;
+            let already_lost_to_it = state == State::Replaced && worse.paired;
+            if state != State::Yielded && !already_lost_to_it {
                 retired.insert(worse.id, State::Replaced);
             }
         } else if own_and_live(better) && matches!(state_now(worse).await?, State::Live | State::Voided) {
@@ -127,9 +133,11 @@ async fn correct(
     let held = Entry::decode(transaction, dictionary, stored).await?;
     let mut arriving: HashMap<_, _> = entries.into_iter().map(|entry| (entry.id, entry)).collect();
     let merged = |(mut entry, before): (Entry, &Row)| {
+        let earlier = entry.request.clone();
         entry.merge(arriving.remove(&entry.id)?);
         let after = Some(entry.encode(dictionary)).filter(|after| after != before)?;
-        Some(after.priced(terms.book.price(entry.user_id, entry.harness, &entry.request, Some(&entry.price))))
+        let Entry { user_id, harness, request, price, .. } = &entry;
+        Some(after.priced(terms.book.corrected(*user_id, *harness, &earlier, request, price)))
     };
     Ok(held.into_iter().zip(stored).filter_map(merged).collect())
 }

@@ -8,9 +8,11 @@ use serde_json::value::RawValue;
 
 use crate::protocol::limits::{BATCH_ROWS, CALLS_PER_REQUEST, DEFINITIONS, NAME_BYTES, TOKENS};
 use crate::protocol::{Definition, Device, Inventory, Money, Rejection, Request, Session};
+use crate::server::pricing::PriceBook;
 use crate::server::{Error, Result};
 
 const EARLIEST: Timestamp = Timestamp::constant(946_684_800, 0);
+const DEAREST_REQUEST: Money = Money::from_nanos(50_000 * 1_000_000_000);
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_hours(24);
 
 /// A batch whose every request has its session here.
@@ -20,6 +22,15 @@ pub struct ValidBatch {
     pub requests: Vec<Request>,
     pub inventory: Option<Inventory>,
     pub rejected: Vec<Rejection>,
+}
+
+impl ValidBatch {
+    /// A few such rows would swamp every total, and enough of them overflow it.
+    pub fn reject_absurd_costs(&mut self, book: &PriceBook) {
+        let absurd = self.requests.extract_if(.., |request| book.list_cost(request) > DEAREST_REQUEST);
+        let reason = || format!("its cost passes the limit of {}", DEAREST_REQUEST.rounded());
+        self.rejected.extend(absurd.map(|request| Rejection { id: request.id, reason: reason() }));
+    }
 }
 
 #[derive(Deserialize)]

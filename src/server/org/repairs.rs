@@ -65,10 +65,17 @@ pub async fn run(app: &App, admin: &Admin, mut repair: Repair) -> Result<RepairO
         // Rows keep only a short hash of their device, which another user's device may share.
         (None, Some(device), _) => {
             let owners = sqlx::query_scalar("select user_id from devices where id = $1").bind(device);
-            let owners = Some(owners.fetch_all(database).await?).filter(|owners| !owners.is_empty());
-            owners.ok_or_else(|| {
-                Error::NotFound(format!("no device {device} is listed; name its `user` too"))
-            })?
+            let mut holders: Vec<i32> = owners.fetch_all(database).await?;
+            if holders.is_empty() {
+                return Err(Error::NotFound(format!("no device {device} is listed; name its `user` too")));
+            }
+            let given_rows = sqlx::query_scalar(
+                "select id from users where id <> all($1)
+                 and email in (select lower(trim(detail ->> 'to_user')) from audit_log where action = 'repair.reassign')",
+            );
+            let given_rows: Vec<i32> = given_rows.bind(&holders).fetch_all(database).await?;
+            holders.extend(given_rows);
+            holders
         }
         (None, None, Some(_)) => ledger::user_ids(app).await?,
         (None, None, None) => return Err(Error::invalid("name a `user`, a `device` or a `project`")),

@@ -81,6 +81,31 @@ impl PriceBook {
         }
     }
 
+    pub fn list_cost(&self, request: &Request) -> Money {
+        self.quote(request).list_cost
+    }
+
+    /// In a closed month a row keeps what it cost, and gains what the correction adds under today's terms.
+    pub fn corrected(
+        &self,
+        user_id: i32,
+        harness: Harness,
+        before: &Request,
+        after: &Request,
+        stored: &Price,
+    ) -> Price {
+        let mut price = self.price(user_id, harness, after, Some(stored));
+        let is_frozen = self.is_closed(after.at) && stored.arrival == Arrival::OnTime;
+        if is_frozen && stored.source != PriceSource::Unpriced {
+            let (old, new) = (self.quote(before), self.quote(after));
+            price.list_cost = (price.list_cost + new.list_cost - old.list_cost).max(Money::ZERO);
+            if price.billing == Billing::Metered {
+                price.cost = (price.cost + new.cost - old.cost).max(Money::ZERO);
+            }
+        }
+        price
+    }
+
     /// The same through any gateway and with or without a date, and never shared by two models.
     pub fn model_name(&self, provider: &str, model: &str, resolved_model: Option<&str>) -> String {
         self.tariff(provider, model, resolved_model).name.clone()

@@ -41,5 +41,6 @@ fn the_manuals_chargeback_equals_the_ledger() {
     let [chargeback, ledger] = ["chargeback.csv", "ledger.csv"].map(|name| laptop.home().join(name));
     let bills = columns(&chargeback, &["team", "cost_centre", "metered_usd", "seat_fees_usd", "total_usd"]);
     assert_eq!(bills, ["data CC-200 162 0 162", "infra CC-300 13.5 200 213.5", "web CC-100 40.5 0 40.5"]);
+    assert_eq!(server.totals("team=INFRA")["requests"], 2);
     assert_eq!(columns(&chargeback, &["team", "metered_usd"]), columns(&ledger, &["team", "cost_usd"]));
 }

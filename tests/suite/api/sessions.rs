@@ -84,3 +84,15 @@ fn a_harness_without_token_counts_shows_them_as_unknown() {
     );
     assert_eq!(server.by("harness", "requests"), json!({}));
 }
+
+#[test]
+fn a_request_stays_in_the_timeline_wherever_a_correction_moves_it() {
+    let server = Server::start();
+    for (revision, at) in ["12:00:10", "12:00:40", "12:00:05", "13:30:00", "09:00:00"].into_iter().enumerate()
+    {
+        let mut row = request("x", &format!("2026-03-09T{at}Z"), 1);
+        row["revision"] = revision.into();
+        server.push(&server.admin, &[row.clone()]);
+        assert_eq!(server.get("/v1/sessions/ses_1").json()["timeline"][0]["at"], row["at"]);
+    }
+}

@@ -64,6 +64,11 @@ fn a_bad_row_is_refused_with_its_reason_and_costs_only_itself() {
         ("empty", json!({ "model": "" })),
         ("invalid value", json!({ "tokens": { "output": -5 } })),
         ("limit of 2000000000", json!({ "tokens": { "cache_read": 10_000_000_000_000_000_000_u64 } })),
+        (
+            "cost passes",
+            json!({ "model": "x", "tokens": { "output": 2_000_000_000 }, "harness_cost_usd": "990000" }),
+        ),
+        ("cost passes", json!({ "model": "claude-opus-4-1", "tokens": { "output": 2_000_000_000 } })),
         ("reasoning", json!({ "tokens": { "output": 1, "reasoning": 2 } })),
         ("a day ahead", json!({ "at": "2999-01-01T00:00:00Z" })),
         ("year 2000", json!({ "at": "1970-01-01T00:00:00Z" })),

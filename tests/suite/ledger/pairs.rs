@@ -77,3 +77,15 @@ fn two_people_pairing_at_the_same_moment_leave_exactly_one_row() {
     }
     assert_eq!(server.totals("")["requests"], 4);
 }
+
+#[test]
+fn two_records_that_name_each_other_count_once() {
+    let server = Server::start();
+    let naming = |id: &str, other: &str| with(request(id, NOON, 1), json!({ "replaces": other }));
+    for _ in 0..2 {
+        server.push(&server.admin, &[naming("a", "b")]);
+        server.push(&server.admin, &[naming("b", "a")]);
+        server.push(&server.admin, &[naming("c", "d"), naming("d", "c")]);
+        assert_eq!(server.totals("")["requests"], 2);
+    }
+}

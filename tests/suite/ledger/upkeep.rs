@@ -88,3 +88,20 @@ fn stopping_lets_a_push_under_way_finish() {
         assert!(stopping.join().unwrap());
     });
 }
+
+#[test]
+fn a_repair_by_device_follows_rows_that_were_reassigned() {
+    let server = Server::start();
+    let pushed = batch("ses_1", "shop", &[request("x", "2026-03-09T12:00:00Z", 1)]);
+    server.push_batch(&server.admin, &pushed);
+    server.token("ci@example.com", "member");
+    let device = &pushed["device"]["id"];
+    server.post(
+        "/v1/repairs",
+        serde_json::json!({ "action": "reassign", "device": device, "to_user": "ci@example.com" }),
+    );
+    assert_eq!(
+        server.post("/v1/repairs", serde_json::json!({ "action": "void", "device": device }))["rows"],
+        1
+    );
+}

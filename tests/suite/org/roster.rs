@@ -132,3 +132,19 @@ fn a_bad_roster_names_its_line_and_changes_nothing() {
     import(&server, "date_order=month-first", format!("email,team,since\n{DEV},web,03/04/2026")).json();
     assert_eq!(memberships(&server), ["dev@example.com web 2026-03-04 -"]);
 }
+
+#[test]
+fn a_second_import_keeps_an_end_that_was_set_meanwhile() {
+    let server = Server::start();
+    changes(import(&server, "", CLEAN));
+    let id = server.rows("/v1/memberships?user=lead@example.com").remove(0)["id"].take();
+    server
+        .call(
+            &server.admin,
+            "PATCH",
+            &format!("/v1/memberships/{id}"),
+            Some(&json!({ "until": "2026-06-01" })),
+        )
+        .json();
+    assert_eq!(changes(import(&server, "", CLEAN)), [] as [Value; 0]);
+}

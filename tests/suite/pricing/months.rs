@@ -31,10 +31,10 @@ fn a_closed_month_keeps_its_figures_until_it_is_reopened() {
         &[sonnet("late", "2026-03-06"), request("a", "2026-03-05T12:00:00Z", 2_000_000)],
     );
     let ledger = table(&server, "/v1/usage?bucket_width=1mo&group_by=arrival", "arrival cost_usd");
-    assert_eq!(ledger, ["late 6", "on_time 24", "on_time 6"]);
+    assert_eq!(ledger, ["late 6", "on_time 30", "on_time 6"]);
     join(&server, "admin@example.com", "data", "2026-03-20");
     assert_eq!(server.post("/v1/months/2026-03/close", Value::Null), closed);
-    assert_eq!(table(&server, MARCH, FIGURES), ["data true 0 0 0 12", "web true 24 31 6 -12"]);
+    assert_eq!(table(&server, MARCH, FIGURES), ["data true 0 0 0 12", "web true 24 31 6 -6"]);
     assert_eq!(server.rows("/v1/months"), [closed]);
 
     change(&server, "POST", "/v1/months/2026-03/reopen", Value::Null);
@@ -71,4 +71,18 @@ fn only_a_month_that_has_ended_is_closed_and_only_a_closed_one_reopened() {
     assert!(refusal(&server, "POST", "/v1/months/2999-01/close", Value::Null, 409).contains("not ended"));
     assert!(refusal(&server, "POST", "/v1/months/2026-13/close", Value::Null, 400).contains("2026-13"));
     refusal(&server, "POST", "/v1/months/2026-03/reopen", Value::Null, 404);
+}
+
+#[test]
+fn whatever_reaches_a_closed_month_later_shows_beside_its_figures() {
+    let server = Server::start();
+    join(&server, "admin@example.com", "web", "2026-01-01");
+    server.push(&server.admin, &[sonnet("a", "2026-03-05")]);
+    server.post("/v1/months/2026-03/close", Value::Null);
+    server.push(&server.admin, &[super::on("gateway", "unheard-of", sonnet("late", "2026-03-06"))]);
+    let seat = json!({ "user": "admin@example.com", "plan": "Go", "usd_per_month": "31", "harness": "codex", "since": "2026-01-01" });
+    server.post("/v1/seats", seat);
+    server.call(&server.admin, "PATCH", "/v1/teams/web", Some(&json!({ "cost_centre": "CC-2" }))).json();
+    let figures = "cost_centre total_usd seat_adjustments_usd unpriced_requests";
+    assert_eq!(table(&server, MARCH, figures), ["CC-2 15 31 1"]);
 }

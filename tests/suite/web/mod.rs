@@ -134,3 +134,15 @@ fn submit(server: &Server, cookie: &str, path: &str, fields: &[(&str, &str)]) ->
     let headers = [("cookie", cookie), ("accept", "text/html"), ("origin", &server.url)];
     server.send("POST", path, &headers, encoded(fields).as_bytes())
 }
+
+#[test]
+fn the_form_for_unpriced_usage_is_narrowed_to_its_provider_and_tier() {
+    let server = Server::start();
+    let fast = with(request("fast", &days_ago(1), 1_000), json!({ "service_tier": "fast" }));
+    server.push(&server.admin, &[fast]);
+    let page = |path: &str| html(server.get(path));
+    assert!(page("/coverage").contains("provider=anthropic#price"));
+    let form = page("/settings/prices?model=claude-sonnet-4-5&provider=anthropic");
+    assert_eq!(form.matches(r#"name="provider" value="anthropic""#).count(), 2);
+    assert!(form.contains(r#"name="service_tier""#));
+}

@@ -113,8 +113,10 @@ impl Filter {
 pub fn instant(name: &str, text: &str, zone: &TimeZone) -> Result<Timestamp> {
     // An unescaped `+` in an address arrives as a space.
     let exact = text.parse().or_else(|_| text.replace(' ', "+").parse()).ok();
+    // A year of fewer digits would be in antiquity, and so select everything.
+    let date = Date::strptime("%Y-%m-%d", text).ok();
     let midnight =
-        || Date::strptime("%Y-%m-%d", text).ok()?.to_zoned(zone.clone()).ok().map(|day| day.timestamp());
+        || date.filter(|_| text.find('-') == Some(4))?.to_zoned(zone.clone()).ok().map(|day| day.timestamp());
     exact.or_else(midnight).ok_or_else(|| {
         Error::Invalid(format!(
             "`{name}`: `{text}` is neither a date (2026-12-01) nor an instant (2026-12-01T09:00:00Z)"

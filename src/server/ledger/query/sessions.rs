@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use foldhash::{HashMap, HashSet};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, Row};
 use strum::{EnumString, IntoEnumIterator};
 use utoipa::IntoParams;
 
 use super::entries::first_entries;
+use super::plan::quarter_around;
 use super::slice::Sql;
-use super::sums::{Sums, TOTAL_TOKENS, each_measure, push_totals, read_measures, read_totals};
+use super::sums::{Sums, TOTAL_TOKENS, each_measure, read_measures};
 use super::{Filter, Period, Slice};
 use crate::protocol::sessions::{
     SessionDetail, SessionModel, SessionPage, SessionRow, SessionTotals, TimelineEntry,
@@ -84,16 +85,17 @@ pub async fn sessions(
     let _turn = app.throttle.turn(caller.user_id, Work::Query).await?;
     let mut connection = app.database.queries.acquire().await?;
     let slice = Slice::resolve(&mut connection, caller, filter).await?;
-    let (mut found, mut totals) =
-        rank(&mut connection, &slice, query.search.as_deref(), sort, window).await?;
+    let listed = match &query.search {
+        Some(text) => slice.with("session_key", matching(&mut connection, text).await?),
+        None => slice.clone(),
+    };
+    let (found, mut sessions) = rank(&mut connection, &listed, sort, window).await?;
     if found.is_empty() && window.offset > 0 {
-        (_, totals) =
-            rank(&mut connection, &slice, query.search.as_deref(), sort, Window { offset: 0, limit: 1 })
-                .await?;
-        found.clear();
+        (_, sessions) = rank(&mut connection, &listed, sort, Window { offset: 0, limit: 1 }).await?;
     }
+    let totals = SessionTotals { sessions, measures: total(&mut connection, &listed).await? };
     let children = descendants(&mut connection, &found).await?;
-    Ok(window.page(describe(&mut connection, &slice, &found, &children).await?, totals.sessions, totals))
+    Ok(window.page(describe(&mut connection, &slice, &found, &children).await?, sessions, totals))
 }
 
 pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner) -> Result<SessionDetail> {
@@ -104,8 +106,7 @@ pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner)
     let candidates =
         slice.with("session_key", Harness::iter().map(|harness| session_key(harness, id)).collect());
     let first_used = Sort { field: SortField::EndedAt, descending: false };
-    let (found, _) =
-        rank(&mut connection, &candidates, None, first_used, Window { offset: 0, limit: 1 }).await?;
+    let (found, _) = rank(&mut connection, &candidates, first_used, Window { offset: 0, limit: 1 }).await?;
     let missing = || Error::NotFound(format!("there is no session `{id}` that you may see"));
     let &(user_id, key) = found.first().ok_or_else(missing)?;
 
@@ -121,7 +122,7 @@ pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner)
         sqlx::query_scalar("select min(at) from usage_quarters where user_id = $1 and session_key = $2");
     let first: Option<jiff_sqlx::Timestamp> =
         first.persistent(false).bind(user_id).bind(key).fetch_one(&mut *connection).await?;
-    own.period = Period::new(first.map(Into::into), Some(session.ended_at + SignedDuration::from_secs(1)));
+    own.period = Period::new(first.map(Into::into), Some(quarter_around(session.ended_at).end));
     let mut entries = first_entries(&mut connection, &own, MAX_TIMELINE).await?;
     // Some rows exist only to replace another.
     entries.retain(|Entry { request, .. }| {
@@ -131,40 +132,48 @@ pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner)
     Ok(SessionDetail { session, children: rows.collect(), timeline })
 }
 
+/// Keys only: whose sessions the caller may see is still the slice's to say.
+async fn matching(connection: &mut PgConnection, text: &str) -> Result<Vec<i64>> {
+    let keys = sqlx::query_scalar(
+        "select key from sessions s left join names n on n.id = project_id
+         where strpos(lower(concat_ws(' ', s.id, parent_id, n.text)), lower($1)) > 0",
+    );
+    Ok(keys.bind(text).fetch_all(connection).await?)
+}
+
+/// One window of the slice's sessions, and how many there are. Postgres sums only what they are sorted by.
 async fn rank(
     connection: &mut PgConnection,
     slice: &Slice,
-    search: Option<&str>,
     sort: Sort<SortField>,
     Window { offset, limit }: Window,
-) -> Result<(Vec<SessionRef>, SessionTotals)> {
-    let mut sql = Sql::new("select s.user_id, s.session_key");
-    push_totals(&mut sql);
-    Sums { slice, keys: &["user_id", "session_key"], edges: &[], activity: true }.push(sql.push(" from "));
+) -> Result<(Vec<SessionRef>, i64)> {
+    let mut sql = Sql::new("select s.user_id, s.session_key, count(*) over () from ");
+    Sums { slice, keys: &["user_id", "session_key"], edges: &[], activity: true }.push(&mut sql);
     sql.push(" s");
-    if search.is_some() || sort.field == SortField::StartedAt {
-        sql.push(" join sessions on sessions.user_id = s.user_id and sessions.key = s.session_key");
-    }
-    if let Some(text) = search {
-        sql.push(" left join names on names.id = sessions.project_id");
-        sql.push(" where strpos(lower(concat_ws(' ', sessions.id, parent_id, names.text)), lower(")
-            .push_bind(text)
-            .push(")) > 0");
-    }
     let by = match sort.field {
         SortField::CostUsd => "sum(cost_usd)".into(),
         SortField::TotalTokens => format!("sum({TOTAL_TOKENS})"),
         SortField::Requests => "sum(requests)".into(),
-        SortField::StartedAt => "min(started_at)".into(),
         SortField::EndedAt => "max(last_at)".into(),
+        SortField::StartedAt => {
+            sql.push(" join sessions on sessions.user_id = s.user_id and sessions.key = s.session_key");
+            "min(started_at)".into()
+        }
     };
     sql.push(format_args!(
         " group by 1, 2 order by {by} {}, 1, 2 limit {limit} offset {offset}",
         sort.direction()
     ));
-    let rows = sql.build().persistent(false).fetch_all(connection).await?;
-    let (sessions, measures) = rows.first().map(read_totals).transpose()?.unwrap_or_default();
-    Ok((rows.iter().map(|row| (row.get(0), row.get(1))).collect(), SessionTotals { sessions, measures }))
+    let rows: Vec<(i32, i64, i64)> = sql.build_query_as().persistent(false).fetch_all(connection).await?;
+    Ok((rows.iter().map(|row| (row.0, row.1)).collect(), rows.first().map_or(0, |row| row.2)))
+}
+
+async fn total(connection: &mut PgConnection, slice: &Slice) -> Result<Measures> {
+    let measures = each_measure(|name| format!("coalesce(sum({name}), 0)::bigint"));
+    let mut sql = Sql::new(format!("select {measures} from "));
+    Sums { slice, keys: &[], edges: &[], activity: false }.push(&mut sql);
+    Ok(read_measures(&sql.push(" s").build().persistent(false).fetch_one(connection).await?, 0)?)
 }
 
 /// The children of `roots`, of those children and so on, oldest first.

@@ -92,7 +92,12 @@ impl Slice {
             return Ok(());
         }
         let Stored { column, labels } = Stored::of(dimension);
-        let sql = AssertSqlSafe(format!("select id::bigint from {labels} l where label = any($1)"));
+        // Teams are the one thing that people name by hand, in whatever case.
+        let test = match dimension {
+            Dimension::Team => "lower(label) in (select lower(name) from unnest($1) as name)",
+            _ => "label = any($1)",
+        };
+        let sql = AssertSqlSafe(format!("select id::bigint from {labels} l where {test}"));
         let mut ids: Vec<i64> = sqlx::query_scalar(sql).bind(&values).fetch_all(&mut *connection).await?;
         if values.contains(&String::new()) {
             ids.push(0);

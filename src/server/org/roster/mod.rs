@@ -154,5 +154,12 @@ async fn apply(
         (None, Some(last)) if last.team == team.name && last.until == line.until => return Ok(()),
         (None, Some(_)) => usual_day.max(line.hired.unwrap_or(usual_day)),
     };
+    let is_held = |held: &memberships::Membership| {
+        held.team == team.name && held.since <= since && held.until.is_none_or(|until| since < until)
+    };
+    // A line with no end must not reopen a membership that has been ended since.
+    if line.until.is_none() && held.iter().any(is_held) {
+        return Ok(());
+    }
     memberships::assign(transaction, admin, zone, &user, team, since, line.until).await.map(drop)
 }

@@ -69,7 +69,8 @@ pub fn unpriced_table(visit: &Visit, unpriced: &UsagePage) -> Table {
         .when(visit.caller.may(Scope::Manage), |columns| {
             columns.actions(|row| {
                 let fixing = Address::new("/settings/prices")
-                    .with("model", row.get(Dimension::RecordedModel).unwrap_or_default());
+                    .with("model", row.get(Dimension::RecordedModel).unwrap_or_default())
+                    .with("provider", row.get(Dimension::Provider).unwrap_or_default());
                 Cell::of(
                     [("Set a price", "price"), ("Set an alias", "alias")]
                         .map(|(label, form)| Cell::from(label).link(format!("{fixing}#{form}"))),

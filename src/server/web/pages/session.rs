@@ -13,6 +13,7 @@ use crate::protocol::usage::{Billing, Dimension, PriceSource};
 use crate::server::Result;
 use crate::server::ledger::query::{self, SessionOwner};
 use crate::server::paging::Paging;
+use crate::server::web::address::segment;
 use crate::server::web::colours::{Colour, Colours};
 use crate::server::web::format;
 use crate::server::web::parts::chart::{Bar, Chart, Measure, Series};
@@ -44,7 +45,7 @@ async fn page(visit: &Visit, id: &str) -> Result<Page> {
         }
         None => page.back("Sessions", "/sessions"),
     };
-    let source = visit.source(&format!("/v1{}", visit.address.path), &owner);
+    let source = visit.source(&format!("/v1/sessions/{}", segment(id)), &owner);
     let children = sessions::columns(visit, &colours, "Sub-agents", &detail.children, None).done();
     let children = children
         .source(visit.source("/v1/sessions", serde_json::json!({ "search": id, "user": session.user })));

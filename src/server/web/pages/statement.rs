@@ -75,7 +75,10 @@ pub async fn show(visit: Visit, _: Posted) -> Result<Page> {
         Stat::new("Metered", totals.metered_usd).note("paid by the token"),
         Stat::new("Seat fees", totals.seat_fees_usd).note("subscriptions"),
     ];
-    let since_close = [("Arrived late", totals.late_usd), ("Adjustments", totals.adjustments_usd)];
+    let since_close = [
+        ("Arrived late", totals.late_usd),
+        ("Adjustments", totals.adjustments_usd + totals.seat_adjustments_usd),
+    ];
     stats.extend(closed_at.iter().flat_map(|_| since_close).map(|(label, amount): (_, Money)| {
         Stat::new(label, amount).note("since the close, not in the total")
     }));
@@ -97,7 +100,7 @@ pub async fn show(visit: Visit, _: Posted) -> Result<Page> {
         .when(total.closed, |columns| {
             columns
                 .figure("Arrived late", |row| row.costs.late_usd)
-                .figure("Adjustments", |row| row.costs.adjustments_usd)
+                .figure("Adjustments", |row| row.costs.adjustments_usd + row.costs.seat_adjustments_usd)
         })
         .done()
         .empty("Nothing was spent in this month.")

@@ -4,6 +4,7 @@ use jiff::civil::Date;
 
 use super::{edit_or_delete, editing, frame};
 use crate::protocol::{Money, ServiceTier};
+use crate::server::finance::explain::PriceQuestion;
 use crate::server::finance::terms::{self, Term};
 use crate::server::finance::{explain, restatements};
 use crate::server::ledger::query::Filter;
@@ -45,14 +46,23 @@ pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
             .link("Reload", &visit.address)
     });
     let unpriced = unpriced_table(&visit, &unpriced).source(visit.source("/v1/prices/unpriced", ()));
+    let asks_tier = has_standard_price(&visit).await?;
     let sections = [
-        ("/v1/prices", price_section(&visit, &prices)),
+        ("/v1/prices", price_section(&visit, &prices, asks_tier)),
         ("/v1/discounts", discount_section(&visit, &discounts)),
         ("/v1/aliases", alias_section(&visit, &aliases)),
     ];
     Ok(sections.into_iter().fold(page.with_all(busy).with(unpriced), |page, (path, (table, form))| {
         page.with(table.source(visit.source(path, ()))).with(form.keeping(&posted))
     }))
+}
+
+/// If the unpriced model that the page was opened for has one, only some other service tier lacks a price.
+async fn has_standard_price(visit: &Visit) -> Result<bool> {
+    let Some(model) = visit.address.get("model") else { return Ok(false) };
+    let provider = visit.address.get("provider").map(Into::into);
+    let question = PriceQuestion { model: model.into(), provider, ..PriceQuestion::default() };
+    Ok(explain::explain(&visit.app, &visit.caller, &question).await?.rates.is_some())
 }
 
 pub fn date_fields(visit: &Visit, old: Option<(Date, Option<Date>)>) -> [Field; 2] {
@@ -71,11 +81,16 @@ pub fn provider_field(old: Option<&Option<String>>) -> Field {
     Field::text("provider", "Provider").optional().hint("Any").maybe(old.and_then(Option::as_ref))
 }
 
+/// The same id may already have a price through another provider.
+fn linked_provider(visit: &Visit) -> Option<String> {
+    visit.address.get("provider").map(Into::into)
+}
+
 pub fn any(name: Option<&str>) -> Cell {
     Cell::from(name.unwrap_or("any")).faint(name.is_none())
 }
 
-fn price_section(visit: &Visit, prices: &[ContractPrice]) -> (Table, Form) {
+fn price_section(visit: &Visit, prices: &[ContractPrice], asks_tier: bool) -> (Table, Form) {
     let columns = Table::of("Contract prices", prices)
         .text("Model", |row| {
             let tier = serde_json::json!(row.service_tier).as_str().unwrap_or_default().to_owned();
@@ -100,8 +115,12 @@ fn price_section(visit: &Visit, prices: &[ContractPrice]) -> (Table, Form) {
     let old = editing(visit, "price", prices, |row| row.id);
     let mut fields = vec![
         Field::text("model", "Model").maybe(old.map(|old| old.model.as_str()).or(visit.address.get("model"))),
-        provider_field(old.map(|old| &old.provider)),
+        provider_field(old.map(|old| &old.provider).or(Some(&linked_provider(visit)))),
     ];
+    if asks_tier && old.is_none() {
+        let tiers = ["fast", "priority", "flex", "batch", "standard"].map(|tier| (tier, tier));
+        fields.push(Field::select("service_tier", "Service tier", tiers));
+    }
     // A model that has no price yet needs one for all its past.
     let first_price = visit.address.get("model").map(|_| (jiff::civil::date(2020, 1, 1), None));
     fields.extend(date_fields(visit, old.map(|old| (old.since, old.until)).or(first_price)));
@@ -146,7 +165,7 @@ fn alias_section(visit: &Visit, aliases: &[Alias]) -> (Table, Form) {
     let recorded = old.map(|old| old.recorded_model.as_str()).or(visit.address.get("model"));
     let fields = [
         Field::text("recorded_model", "Recorded id").maybe(recorded),
-        provider_field(old.map(|old| &old.provider)),
+        provider_field(old.map(|old| &old.provider).or(Some(&linked_provider(visit)))),
         Field::text("model", "Stands for").hint("claude-sonnet-4-5").maybe(old.map(|old| &old.model)),
     ];
     (table.empty("None."), Form::saving("alias", "an alias", old.map(|old| old.id), fields))
@@ -168,15 +187,21 @@ pub async fn act(visit: Visit, posted: Posted) -> Result<Option<Notice>> {
 
 /// What the form has no field for, such as long-context rates, stays as it is.
 async fn read_price(app: &App, admin: &Admin, id: Option<i32>, posted: &Posted) -> Result<ContractPrice> {
+    #[derive(serde::Deserialize)]
+    struct Chosen {
+        service_tier: Option<ServiceTier>,
+    }
+
     let old = all::<ContractPrice>(app, admin)
         .await?
         .into_iter()
         .find(|price| Some(price.id) == id)
         .unwrap_or_default();
-    let rates: TokenRates = posted.read(&["id", "model", "provider", "since", "until"])?;
+    let rates: TokenRates = posted.read(&["id", "model", "provider", "service_tier", "since", "until"])?;
     Ok(ContractPrice {
         model: posted.required("model")?,
         provider: posted.optional("provider")?,
+        service_tier: posted.read::<Chosen>(&[])?.service_tier.unwrap_or(old.service_tier),
         since: posted.required("since")?,
         until: posted.optional("until")?,
         usd_per_mtok: TokenRates { reasoning: old.usd_per_mtok.reasoning, ..rates },
