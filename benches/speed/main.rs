@@ -3,7 +3,6 @@
 //! Each figure is shown beside a reference measured in the same run, and each timed answer is checked.
 
 mod agentsview;
-#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/opencode/database.rs"]
 mod database;
 #[path = "../../tests/suite/logs/generate.rs"]

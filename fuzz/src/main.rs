@@ -1,7 +1,6 @@
 //! Feeds arbitrary bytes to the parser that `PARSER` names. Any outcome but a panic or a hang is fine.
 #![no_main]
 
-#[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/opencode/database.rs"]
 mod database;
 

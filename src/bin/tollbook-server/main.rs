@@ -5,10 +5,11 @@ mod maintain;
 mod postgres;
 mod serve;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use tollbook::server::api;
 use tracing_subscriber::EnvFilter;
 
 /// Keeps the ledger of what a team's coding agents cost, and serves it.
@@ -45,7 +46,7 @@ fn run(Arguments { postgres, command }: Arguments) -> anyhow::Result<()> {
     match command {
         Command::Serve(serve) => serve.run(&postgres),
         Command::Maintain(task) => task.run(&postgres),
-        Command::Openapi => Ok(println!("{}", tollbook::server::api::document().to_pretty_json()?)),
+        Command::Openapi => Ok(writeln!(std::io::stdout(), "{}", api::document().to_pretty_json()?)?),
     }
 }
 

@@ -20,6 +20,9 @@ const MILLION: f64 = 1e6;
 
 pub type SharedCalculator = Arc<dyn Deref<Target = Calculator> + Send + Sync>;
 
+/// A period goes by the second that it starts.
+type TierAndPeriod = (ServiceTier, i64);
+
 pub struct Listing {
     pub provider: String,
     pub id: String,
@@ -28,8 +31,8 @@ pub struct Listing {
     calculator: SharedCalculator,
     /// The seconds of a UTC day at which rates can change, from 0.
     daily_changes: OnceLock<Vec<i64>>,
-    /// By tier and the second its period starts. `None` where the tier has no rates.
-    cards: RwLock<HashMap<(ServiceTier, i64), Option<Arc<RateCard>>>>,
+    /// `None` where the tier has no rates.
+    cards: RwLock<HashMap<TierAndPeriod, Option<Arc<RateCard>>>>,
     /// Most periods have the rates of another, which are quicker to confirm than to find.
     distinct_cards: RwLock<Vec<Arc<RateCard>>>,
 }

@@ -86,7 +86,7 @@ fn search<Row>(visit: &Visit, rows: &mut Vec<Row>, text: impl Fn(&Row) -> String
 }
 
 fn secret(what: &str, secret: impl Into<String>) -> Notice {
-    Notice::new(Tone::Good, &format!("{what}. Copy it now: it is not shown again")).to_copy(secret)
+    Notice::new(Tone::Good, &format!("{what}. Copy it now: it is not shown again")).copyable(secret)
 }
 
 pub fn signing_secret(made: Option<String>) -> Option<Notice> {

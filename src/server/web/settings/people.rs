@@ -124,5 +124,5 @@ fn describe(outcome: RosterOutcome) -> Notice {
         changes.map(|change| format!("{}  {}", change.action, super::audit::detail(&change.detail))),
     );
     let notice = Notice::new(Tone::Good, &text);
-    if changes.is_empty() { notice } else { notice.to_copy(changes.join("\n")) }
+    if changes.is_empty() { notice } else { notice.copyable(changes.join("\n")) }
 }
