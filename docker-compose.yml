@@ -77,7 +77,8 @@ services:
     profiles: [citus]
     environment: &citus-environment
       <<: *server-environment
-      DATABASE_URL: postgres://tollbook@coordinator/tollbook
+      # Citus makes itself a certificate that rustls cannot read, and this network is private.
+      DATABASE_URL: postgres://tollbook@coordinator/tollbook?sslmode=disable
     depends_on:
       distribute: { condition: service_completed_successfully }
 

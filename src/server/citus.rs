@@ -1,7 +1,7 @@
 //! Spreads the tables over a Citus cluster. The rest of the server's SQL is the same either way.
 
 use anyhow::Context;
-use sqlx::PgConnection;
+use sqlx::{AssertSqlSafe, PgConnection};
 
 /// Every other table is small, and is copied to each node.
 const DISTRIBUTED: [(&str, &str); 8] = [
@@ -63,6 +63,26 @@ pub async fn distribute(
             None => sqlx::query("select create_reference_table($1::regclass)").bind(table),
         };
         spread.execute(&mut *connection).await.with_context(|| format!("cannot distribute {table}"))?;
+        resume_numbering(connection, table).await?;
     }
     Ok(tables.len())
+}
+
+/// Citus starts a `bigint` identity again from 1, where the table already has rows.
+async fn resume_numbering(connection: &mut PgConnection, table: &str) -> sqlx::Result<()> {
+    let restarted = sqlx::query_scalar(
+        "select pg_get_serial_sequence($1, attname) from pg_attribute
+         where attrelid = $1::regclass and attidentity <> '' and atttypid = 'bigint'::regtype",
+    );
+    let Some::<String>(sequence) = restarted.bind(table).fetch_optional(&mut *connection).await? else {
+        return Ok(());
+    };
+    let last = sqlx::query_scalar(AssertSqlSafe(format!("select coalesce(max(id), 0) + 1 from {table}")));
+    let last: i64 = last.fetch_one(&mut *connection).await?;
+    sqlx::query("select setval($1::regclass, $2)")
+        .bind(sequence)
+        .bind(last)
+        .execute(connection)
+        .await
+        .map(drop)
 }

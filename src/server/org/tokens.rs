@@ -123,10 +123,12 @@ pub async fn issue_under(
     make_room(transaction, new.user_id).await?;
     let key = newest_key(transaction).await?;
     let id = Uuid::new_v4();
+    let ends = sqlx::query_scalar("select least($1, min(expires_at)) from tokens where id = any($2)");
+    let ends: jiff_sqlx::Timestamp =
+        ends.bind(after(new.lifetime)?.to_sqlx()).bind(ancestors).fetch_one(&mut *transaction).await?;
     let expires_at: Option<jiff_sqlx::Timestamp> = sqlx::query_scalar(
         "insert into tokens (id, user_id, key_id, kind, name, scopes, ancestors, expires_at)
-         select $1, id, $3, $4, $5, $6, $7, least($8, (select min(expires_at) from tokens where id = any($7)))
-         from users where id = $2 and deactivated_at is null
+         select $1, id, $3, $4, $5, $6, $7, $8 from users where id = $2 and deactivated_at is null
          returning expires_at",
     )
     .bind(id)
@@ -136,7 +138,7 @@ pub async fn issue_under(
     .bind(&new.name)
     .bind(&new.scopes)
     .bind(ancestors)
-    .bind(after(new.lifetime)?.to_sqlx())
+    .bind(ends)
     .fetch_optional(transaction)
     .await?;
     let expires_at = expires_at

@@ -18,7 +18,7 @@ const ROUTES: &[(&str, &[&str])] = &[
             "GET /v1/{me,organisation,users,users/:email,teams,memberships}",
             "GET /v1/{coverage,coverage/users,coverage/devices}",
             "GET /v1/{seats,months,prices/unpriced,reports/seats,reports/what-if,reports/caching}",
-            "GET /v1/{budgets,budgets/:id}",
+            "GET /v1/{budgets,budgets/:id,exports/focus,exports/ledger}",
             "POST /v1/logins/:user_code/{approve,deny}",
             "GET,POST /v1/tokens",
             "DELETE /v1/tokens/{:id,current}",

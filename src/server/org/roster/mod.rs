@@ -79,11 +79,13 @@ pub async fn import(app: &App, admin: &Admin, bytes: &[u8], options: RosterOptio
     for before in &known {
         users::keep_an_admin(&mut transaction, before).await?;
     }
-    // `now()` is this transaction's start, and so the time of its own entries.
+    // `now()` is this transaction's start, and so the time of its own entries. A Citus worker has another.
+    let started: jiff_sqlx::Timestamp =
+        sqlx::query_scalar("select now()").fetch_one(&mut *transaction).await?;
     let changes = sqlx::query_as(
-        "select action, detail from audit_log where at = now() and coalesce(actor_id, 0) = $1 order by id",
+        "select action, detail from audit_log where at = $2 and coalesce(actor_id, 0) = $1 order by id",
     );
-    let changes = changes.bind(admin.user_id).fetch_all(&mut *transaction).await?;
+    let changes = changes.bind(admin.user_id).bind(started).fetch_all(&mut *transaction).await?;
     let not_listed = sqlx::query_scalar(
         "select email from users where kind = 'person' and deactivated_at is null and email <> all($1) order by email",
     );

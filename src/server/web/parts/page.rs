@@ -180,7 +180,7 @@ impl Notice {
         let text = "Run these where the coding agents run. The first signs in and shows what would be sent; the \
                     second sends the history, and then keeps up. No prompt, reply or code leaves the machine";
         let notice = Self::new(Tone::Plain, text).title("Connect a laptop");
-        notice.copyable(format!("tollbook login {}", visit.origin)).to_copy("tollbook service install")
+        notice.copyable(format!("tollbook login {}", visit.origin)).copyable("tollbook service install")
     }
 }
 
