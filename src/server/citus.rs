@@ -68,20 +68,20 @@ pub async fn distribute(
     Ok(tables.len())
 }
 
-/// Citus starts a `bigint` identity again from 1, where the table already has rows.
+/// Citus may start an identity again from 1, although the table already has rows.
 async fn resume_numbering(connection: &mut PgConnection, table: &str) -> sqlx::Result<()> {
     let restarted = sqlx::query_scalar(
         "select pg_get_serial_sequence($1, attname) from pg_attribute
-         where attrelid = $1::regclass and attidentity <> '' and atttypid = 'bigint'::regtype",
+         where attrelid = $1::regclass and attidentity <> ''",
     );
     let Some::<String>(sequence) = restarted.bind(table).fetch_optional(&mut *connection).await? else {
         return Ok(());
     };
-    let last = sqlx::query_scalar(AssertSqlSafe(format!("select coalesce(max(id), 0) + 1 from {table}")));
-    let last: i64 = last.fetch_one(&mut *connection).await?;
-    sqlx::query("select setval($1::regclass, $2)")
+    let next = sqlx::query_scalar(AssertSqlSafe(format!("select coalesce(max(id), 0) + 1 from {table}")));
+    let next: i64 = next.fetch_one(&mut *connection).await?;
+    sqlx::query("select setval($1::regclass, $2, false)")
         .bind(sequence)
-        .bind(last)
+        .bind(next)
         .execute(connection)
         .await
         .map(drop)

@@ -126,10 +126,9 @@ pub async fn issue_under(
     let ends = sqlx::query_scalar("select least($1, min(expires_at)) from tokens where id = any($2)");
     let ends: jiff_sqlx::Timestamp =
         ends.bind(after(new.lifetime)?.to_sqlx()).bind(ancestors).fetch_one(&mut *transaction).await?;
-    let expires_at: Option<jiff_sqlx::Timestamp> = sqlx::query_scalar(
+    let inserted = sqlx::query(
         "insert into tokens (id, user_id, key_id, kind, name, scopes, ancestors, expires_at)
-         select $1, id, $3, $4, $5, $6, $7, $8 from users where id = $2 and deactivated_at is null
-         returning expires_at",
+         select $1, id, $3, $4, $5, $6, $7, $8 from users where id = $2 and deactivated_at is null",
     )
     .bind(id)
     .bind(new.user_id)
@@ -139,11 +138,12 @@ pub async fn issue_under(
     .bind(&new.scopes)
     .bind(ancestors)
     .bind(ends)
-    .fetch_optional(transaction)
+    .execute(transaction)
     .await?;
-    let expires_at = expires_at
-        .ok_or_else(|| Error::Conflict("that user is deactivated; an admin can reactivate them".into()))?;
-    Ok((id, sign(&key, id, new.user_id, &new.scopes, expires_at.to_jiff())?))
+    if inserted.rows_affected() == 0 {
+        return Err(Error::Conflict("that user is deactivated; an admin can reactivate them".into()));
+    }
+    Ok((id, sign(&key, id, new.user_id, &new.scopes, ends.to_jiff())?))
 }
 
 /// Drops the user's expired tokens, and refuses one more past the limit.
