@@ -83,8 +83,8 @@ fn a_bad_row_is_refused_with_its_reason_and_costs_only_itself() {
     let answer = server.push(&server.admin, &rows);
     assert_eq!(outcome(&answer), [99, 0, 0]);
     for (index, (reason, _)) in bad.iter().enumerate() {
-        let rejection = &answer["rejected"][index];
-        assert_eq!(rejection["id"], index.to_string());
+        let id = index.to_string();
+        let rejection = answer["rejected"].as_array().unwrap().iter().find(|row| row["id"] == id).unwrap();
         assert!(rejection["reason"].as_str().unwrap().contains(reason), "{rejection}");
     }
 

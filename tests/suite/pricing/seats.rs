@@ -111,7 +111,7 @@ fn the_cost_report_follows_a_move_in_mid_month_and_equals_the_ledger() {
 
     let csv = server.get(&format!("{path}&format=csv&limit=1")).text;
     assert!(
-        csv.ends_with("2026-03,false,web,CC-1,13.5,64.52,78.02,0,0,0\n") && !csv.contains(",=data"),
+        csv.ends_with("2026-03,false,web,CC-1,13.5,64.52,78.02,0,0,0,0\n") && !csv.contains(",=data"),
         "{csv}"
     );
     for wrong in

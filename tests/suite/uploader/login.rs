@@ -114,6 +114,9 @@ fn an_approved_sign_in_is_renewed_when_due_and_revoked_at_logout() {
     laptop.run(&["push"]);
     assert_eq!((token(), server.by("user", "requests")), (first.clone(), json!({"dev@example.com": 1})));
 
+    // Signed again within the same second, a token comes out the same.
+    let second = jiff::Timestamp::now().as_second();
+    crate::support::wait_for("the next second", || jiff::Timestamp::now().as_second() > second);
     server.database.sql("update tokens set expires_at = now() + interval '10 days' where kind = 'device'");
     assert_eq!(laptop.run(&["push"]), "Nothing new to send.\n");
     let renewed = token();
