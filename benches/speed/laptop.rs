@@ -12,7 +12,7 @@ use crate::measure::{
 };
 use crate::support::{Laptop, Server, isolated, succeed, wait_for};
 
-/// Makes about 35 kB a request, as a real database has.
+/// Makes about 14 kB a request.
 const PAYLOAD_BYTES: usize = 4_000;
 const SCAN: &str = "select count(*), sum(data ->> '$.tokens.input'), sum(data ->> '$.tokens.cache.read'),
                            sum(data ->> '$.tokens.cache.write'), sum(data ->> '$.tokens.output'), sum(data ->> 'cost')

@@ -168,6 +168,10 @@ fn while_reading<T>(organisation: &Organisation, work: impl FnOnce() -> T) -> (T
 
 /// Pushes a second that Postgres takes with no server in front of it.
 fn pgbench(organisation: &Organisation) -> f64 {
+    organisation.server.database.sql(
+        "insert into sessions (key, started_at, user_id, project_id, harness, id)
+         select 1, now(), id, 1, 1, 'pgbench' from users on conflict do nothing",
+    );
     let mut pgbench = postgres_program("pgbench");
     pgbench.args(["--no-vacuum", "--protocol=prepared", "--jobs=2", &organisation.server.database.url]);
     pgbench.args([
