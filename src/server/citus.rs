@@ -77,7 +77,8 @@ async fn resume_numbering(connection: &mut PgConnection, table: &str) -> sqlx::R
     let Some::<String>(sequence) = restarted.bind(table).fetch_optional(&mut *connection).await? else {
         return Ok(());
     };
-    let next = sqlx::query_scalar(AssertSqlSafe(format!("select coalesce(max(id), 0) + 1 from {table}")));
+    let next =
+        sqlx::query_scalar(AssertSqlSafe(format!("select coalesce(max(id), 0)::bigint + 1 from {table}")));
     let next: i64 = next.fetch_one(&mut *connection).await?;
     sqlx::query("select setval($1::regclass, $2, false)")
         .bind(sequence)
