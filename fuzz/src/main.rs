@@ -15,7 +15,8 @@ use tollbook::uploader::components;
 use tollbook::uploader::environment::Environment;
 use tollbook::uploader::sources::{Memory, Reading, Sink, cursor, source};
 
-static PARSER: LazyLock<String> = LazyLock::new(|| std::env::var("PARSER").expect("set PARSER, as fuzz/run does"));
+static PARSER: LazyLock<String> =
+    LazyLock::new(|| std::env::var("PARSER").expect("set PARSER, as fuzz/run does"));
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let home = tempfile::tempdir().unwrap();
@@ -24,7 +25,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     match PARSER.as_str() {
         "opencode" => opencode(home, input),
         "claude" => log(home, Harness::Claude, &format!(".claude/projects/p/{id}.jsonl"), input),
-        "codex" => log(home, Harness::Codex, &format!(".codex/archived_sessions/rollout-2027-01-02T09-15-24-{id}.jsonl"), input),
+        "codex" => log(
+            home,
+            Harness::Codex,
+            &format!(".codex/archived_sessions/rollout-2027-01-02T09-15-24-{id}.jsonl"),
+            input,
+        ),
         "copilot" => log(home, Harness::Copilot, &format!(".copilot/session-state/{id}/events.jsonl"), input),
         "cursor" => {
             log(home, Harness::Cursor, &format!(".cursor/projects/p/agent-transcripts/{id}.jsonl"), input);
@@ -71,11 +77,20 @@ fn opencode(home: &Path, input: &[u8]) {
         }
         message = if table == "m" { id } else { message };
     }
-    drop(source(Harness::Opencode).read(&Environment::at(home), &Cursors::default(), &mut Cursors::default()));
+    drop(source(Harness::Opencode).read(
+        &Environment::at(home),
+        &Cursors::default(),
+        &mut Cursors::default(),
+    ));
 }
 
 fn definitions(home: &Path, input: &[u8]) {
-    for path in [".config/opencode/commands/a.md", ".config/opencode/opencode.jsonc", ".claude/skills/a/SKILL.md", ".codex/config.toml"] {
+    for path in [
+        ".config/opencode/commands/a.md",
+        ".config/opencode/opencode.jsonc",
+        ".claude/skills/a/SKILL.md",
+        ".codex/config.toml",
+    ] {
         write(home, path, input);
     }
     drop(components::discover(&Environment::at(home), &[], &Cursors::default()));
