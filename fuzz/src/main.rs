@@ -5,15 +5,16 @@
 mod database;
 
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use jiff::Timestamp;
 use tollbook::protocol::Harness;
 use tollbook::server::ledger::read_batch;
+use tollbook::server::org::roster;
 use tollbook::server::pricing::{Catalogue, PriceBook};
-use tollbook::uploader::components;
 use tollbook::uploader::environment::Environment;
 use tollbook::uploader::sources::{Memory, Reading, Sink, cursor, source};
+use tollbook::uploader::{Uploader, components};
 
 static PARSER: LazyLock<String> =
     LazyLock::new(|| std::env::var("PARSER").expect("set PARSER, as fuzz/run does"));
@@ -35,8 +36,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         "cursor" => {
             log(home, Harness::Cursor, &format!(".cursor/projects/p/agent-transcripts/{id}.jsonl"), input);
             drop(cursor::read_export(&write(home, "usage.csv", input), &Default::default()));
+            drop(roster::file::read(input, None, jiff::civil::date(2026, 3, 9)));
         }
         "components" => definitions(home, input),
+        "workspaces" => workspaces(home, input),
         "batch" => batch(input),
         other => panic!("there is no parser {other}"),
     }
@@ -51,10 +54,10 @@ fn write(home: &Path, path: &str, content: &[u8]) -> PathBuf {
 
 /// Read half-written, and then whole.
 fn log(home: &Path, harness: Harness, path: &str, input: &[u8]) {
-    let mut cursors = Cursors::default();
+    let cursors = Cursors::default();
     for length in [input.len() / 2, input.len()] {
         write(home, path, &input[..length]);
-        drop(source(harness).read(&Environment::at(home), &cursors.clone(), &mut cursors));
+        drop(source(harness).read(&Environment::at(home), &cursors, &cursors));
     }
 }
 
@@ -77,11 +80,7 @@ fn opencode(home: &Path, input: &[u8]) {
         }
         message = if table == "m" { id } else { message };
     }
-    drop(source(Harness::Opencode).read(
-        &Environment::at(home),
-        &Cursors::default(),
-        &mut Cursors::default(),
-    ));
+    drop(source(Harness::Opencode).read(&Environment::at(home), &Cursors::default(), &Cursors::default()));
 }
 
 fn definitions(home: &Path, input: &[u8]) {
@@ -96,6 +95,19 @@ fn definitions(home: &Path, input: &[u8]) {
     drop(components::discover(&Environment::at(home), &[], &Cursors::default()));
 }
 
+/// As a clone's git configuration, and then as the workspace rules.
+fn workspaces(home: &Path, input: &[u8]) {
+    let reply = serde_json::json!({"type": "assistant", "cwd": home.join("shop"), "timestamp": "2026-03-09T12:00:00Z",
+        "message": {"id": "one", "usage": {"output_tokens": 1}}});
+    write(home, ".claude/projects/shop/one.jsonl", reply.to_string().as_bytes());
+    let server = "https://tollbook.example.com".parse().unwrap();
+    let uploader = Uploader::local(Environment::at(home), server, "token".into(), home.join("state"));
+    for path in ["shop/.git/config", ".config/tollbook/workspaces.toml"] {
+        write(home, path, input);
+        drop(uploader.dry_run(&Default::default(), &mut std::io::sink()));
+    }
+}
+
 /// Model ids are parsed when a request is priced.
 fn batch(input: &[u8]) {
     let Ok(batch) = read_batch(input, Timestamp::now()) else { return };
@@ -106,23 +118,31 @@ fn batch(input: &[u8]) {
     }
 }
 
-#[derive(Clone, Default)]
-struct Cursors(std::collections::BTreeMap<String, Vec<u8>>);
+#[derive(Default)]
+struct Cursors(Mutex<std::collections::BTreeMap<String, Vec<u8>>>);
 
 impl Memory for Cursors {
     fn get(&self, key: &str) -> anyhow::Result<Option<Vec<u8>>> {
-        Ok(self.0.get(key).cloned())
+        Ok(self.0.lock().unwrap().get(key).cloned())
     }
 
     fn scan(&self, prefix: &str, visit: &mut dyn FnMut(&str, &[u8])) -> anyhow::Result<()> {
-        self.0.iter().filter(|(key, _)| key.starts_with(prefix)).for_each(|(key, value)| visit(key, value));
+        self.0
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|(key, _)| key.starts_with(prefix))
+            .for_each(|(key, value)| visit(key, value));
         Ok(())
     }
 }
 
 impl Sink for Cursors {
-    fn take(&mut self, reading: Reading) -> anyhow::Result<()> {
-        self.0.extend(reading.cursors.into_iter().filter_map(|(key, value)| Some((key, value?))));
+    fn take(&self, reading: Reading) -> anyhow::Result<()> {
+        self.0
+            .lock()
+            .unwrap()
+            .extend(reading.cursors.into_iter().filter_map(|(key, value)| Some((key, value?))));
         Ok(())
     }
 }

@@ -82,8 +82,8 @@ impl LastPush {
     }
 }
 
-pub(super) fn locked(store: &Mutex<Store>) -> MutexGuard<'_, Store> {
-    store.lock().expect("no holder panics")
+pub(super) fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().expect("no holder panics")
 }
 
 impl Uploader {

@@ -1,9 +1,7 @@
-//! Runs the sources on one thread while another stores what they find.
+//! Runs the sources, and stores what they find.
 
 use std::path::PathBuf;
-use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::thread;
+use std::sync::{Mutex, MutexGuard};
 
 use anyhow::anyhow;
 use indicatif::ProgressBar;
@@ -16,7 +14,8 @@ use super::store::{Intake, Store};
 use super::workspaces::Rules;
 use crate::protocol::Harness;
 
-type Readings = Vec<(&'static str, Reading)>;
+/// A reader that finds another storing carries on, until this many rows are waiting.
+const MOST_WAITING_ROWS: usize = 500;
 
 pub struct Reader<'a> {
     pub environment: &'a Environment,
@@ -39,32 +38,22 @@ impl Reader<'_> {
     pub fn read(&self, harnesses: &[Harness], stored: impl Fn() + Sync) -> anyhow::Result<Read> {
         let snapshot = locked(self.store).snapshot()?;
         let rows_per_commit = locked(self.store).rows_per_commit();
-        let mut intake = Intake::new(self.environment.home(), self.rules);
+        let queue = Queue {
+            reader: self,
+            rows_per_commit,
+            stored: &stored,
+            waiting: Mutex::default(),
+            intake: Mutex::new(Ok(Intake::new(self.environment.home(), self.rules))),
+        };
         let mut failures = Vec::new();
-        let (queue, queued) = sync_channel(0);
-        thread::scope(|scope| {
-            let storing = scope.spawn(|| store_all(&mut intake, self.store, queued, &stored));
-            let mut sink = Queue {
-                queue,
-                progress: self.progress,
-                source: "",
-                readings: Vec::new(),
-                rows: 0,
-                rows_per_commit,
-            };
-            for &harness in harnesses {
-                sink.source = harness.into();
-                self.progress.set_prefix(harness.label());
-                if let Err(error) =
-                    source(harness).read(self.environment, &snapshot.of(sink.source), &mut sink)
-                {
-                    failures.push(format!("cannot read {}: {error:#}", harness.label()));
-                }
+        for &harness in harnesses {
+            let sink = Inlet { queue: &queue, source: harness.into() };
+            self.progress.set_prefix(harness.label());
+            if let Err(error) = source(harness).read(self.environment, &snapshot.of(sink.source), &sink) {
+                failures.push(format!("cannot read {}: {error:#}", harness.label()));
             }
-            let flushed = sink.flush();
-            drop(sink);
-            storing.join().expect("storing does not panic").and(flushed)
-        })?;
+        }
+        let mut intake = queue.finish()?;
         let project_folders = intake.project_folders(&locked(self.store))?;
         match components::discover(self.environment, &project_folders, &snapshot.of(Intake::COMPONENTS)) {
             Ok(Some(discovery)) => intake.store_discovery(&locked(self.store), discovery)?,
@@ -72,54 +61,74 @@ impl Reader<'_> {
             Err(error) => failures.push(format!("cannot list agents, commands and skills: {error:#}")),
         }
         snapshot.finish()?;
+        drop(stored);
+        locked(self.store).finish_read()?;
         Ok(Read { failures, project_folders })
     }
 }
 
-fn store_all(
-    intake: &mut Intake<'_>,
-    store: &Mutex<Store>,
-    queued: Receiver<Readings>,
-    stored: impl Fn(),
-) -> anyhow::Result<()> {
-    for readings in queued {
-        intake.store(&locked(store), readings)?;
-        stored();
-    }
-    Ok(())
-}
-
+/// Readings on their way to the store. The reader that fills a commit stores it: handing it to a thread
+/// of its own leaves cores idle a fifth of the time.
 struct Queue<'a> {
-    queue: SyncSender<Readings>,
-    progress: &'a ProgressBar,
-    source: &'static str,
-    readings: Readings,
-    rows: usize,
+    reader: &'a Reader<'a>,
     rows_per_commit: usize,
+    stored: &'a (dyn Fn() + Sync),
+    waiting: Mutex<Waiting>,
+    /// After a failure nothing more is stored, or a cursor would get ahead of its rows.
+    intake: Mutex<anyhow::Result<Intake<'a>>>,
 }
 
-impl Queue<'_> {
-    fn flush(&mut self) -> anyhow::Result<()> {
-        self.rows = 0;
-        if self.readings.is_empty() {
-            return Ok(());
+#[derive(Default)]
+struct Waiting {
+    readings: Vec<(&'static str, Reading)>,
+    rows: usize,
+}
+
+impl<'a> Queue<'a> {
+    /// Takes what is waiting only once it holds the intake, which keeps commits in order.
+    fn flush(&self, mut held: MutexGuard<'_, anyhow::Result<Intake<'a>>>) -> anyhow::Result<()> {
+        let Waiting { readings, .. } = std::mem::take(&mut *locked(&self.waiting));
+        if let Ok(intake) = &mut *held
+            && !readings.is_empty()
+        {
+            match intake.store(&locked(self.reader.store), readings) {
+                Ok(()) => (self.stored)(),
+                Err(error) => *held = Err(error),
+            }
         }
-        self.queue
-            .send(std::mem::take(&mut self.readings))
-            .map_err(|_| anyhow!("cannot write the local store"))
+        held.as_ref().map(drop).map_err(|_| anyhow!("cannot write the local store"))
+    }
+
+    fn finish(self) -> anyhow::Result<Intake<'a>> {
+        _ = self.flush(locked(&self.intake));
+        self.intake.into_inner().expect("no holder panics")
     }
 }
 
-impl Sink for Queue<'_> {
-    fn take(&mut self, reading: Reading) -> anyhow::Result<()> {
-        let rows: usize = reading.sessions.iter().map(|session| 1 + session.requests.len()).sum();
-        self.rows += rows + reading.cursors.len() + reading.skips.len();
-        self.readings.push((self.source, reading));
-        if self.rows >= self.rows_per_commit { self.flush() } else { Ok(()) }
+struct Inlet<'a, 'b> {
+    queue: &'b Queue<'a>,
+    source: &'static str,
+}
+
+impl Sink for Inlet<'_, '_> {
+    fn take(&self, reading: Reading) -> anyhow::Result<()> {
+        let queue = self.queue;
+        let rows = {
+            let mut waiting = locked(&queue.waiting);
+            waiting.rows += reading.sessions.iter().map(|session| 1 + session.requests.len()).sum::<usize>();
+            waiting.rows += reading.cursors.len() + reading.skips.len();
+            waiting.readings.push((self.source, reading));
+            waiting.rows
+        };
+        match rows {
+            _ if rows < queue.rows_per_commit => Ok(()),
+            ..MOST_WAITING_ROWS => queue.intake.try_lock().map_or(Ok(()), |intake| queue.flush(intake)),
+            _ => queue.flush(locked(&queue.intake)),
+        }
     }
 
-    fn progress(&mut self, done: u64, total: u64) {
-        self.progress.update(|state| {
+    fn progress(&self, done: u64, total: u64) {
+        self.queue.reader.progress.update(|state| {
             state.set_len(total);
             state.set_pos(done);
         });

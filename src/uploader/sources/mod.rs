@@ -40,8 +40,7 @@ pub trait Source: Sync {
 
     /// Hands `sink` what changed since `memory` was written, in readings of bounded size.
     /// An error means that some usage could not be looked at; what did reach `sink` is kept.
-    fn read(&self, environment: &Environment, memory: &dyn Memory, sink: &mut dyn Sink)
-    -> anyhow::Result<()>;
+    fn read(&self, environment: &Environment, memory: &dyn Memory, sink: &dyn Sink) -> anyhow::Result<()>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,11 +57,12 @@ pub trait Memory {
     fn scan(&self, prefix: &str, visit: &mut dyn FnMut(&str, &[u8])) -> anyhow::Result<()>;
 }
 
-pub trait Sink {
-    fn take(&mut self, reading: Reading) -> anyhow::Result<()>;
+/// Readers on several threads share one. Each thread's readings are stored in the order that it gave them.
+pub trait Sink: Sync {
+    fn take(&self, reading: Reading) -> anyhow::Result<()>;
 
     /// How far the read has got, in any unit, for the progress bar.
-    fn progress(&mut self, _done: u64, _total: u64) {}
+    fn progress(&self, _done: u64, _total: u64) {}
 }
 
 /// Stored whole or not at all, so a cursor never gets ahead of its rows.
@@ -116,5 +116,7 @@ pub fn request_id(harness: Harness, fields: &[&dyn std::fmt::Display]) -> String
     for field in fields {
         write!(text, "\0{field}").expect("writing to a string cannot fail");
     }
-    hex::encode(&Sha256::digest(text)[..16])
+    let mut digits = [0; 32];
+    hex::encode_to_slice(&Sha256::digest(text)[..16], &mut digits).expect("a byte makes two digits");
+    str::from_utf8(&digits).expect("digits are text").into()
 }

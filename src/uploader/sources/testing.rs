@@ -1,6 +1,7 @@
 //! An in-memory stand-in for the store, for the tests of each source.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use super::{Memory, Reading, Sink, Source};
 use crate::protocol::{Request, Session, Tokens};
@@ -45,7 +46,10 @@ impl Collected {
     }
 
     pub fn read(&mut self, source: &dyn Source, environment: &Environment) -> anyhow::Result<()> {
-        source.read(environment, &self.cursors.clone(), self)
+        let readings = Mutex::new(Vec::new());
+        let outcome = source.read(environment, &self.cursors, &readings);
+        readings.into_inner().unwrap().into_iter().for_each(|reading| self.add(reading));
+        outcome
     }
 
     /// Oldest first, without those that another replaces.
@@ -63,10 +67,8 @@ impl Collected {
         let billed = tokens.iter().filter(|tokens| tokens.total() > 0).count();
         (billed, tokens.iter().map(Tokens::input).sum(), tokens.iter().map(|tokens| tokens.output).sum())
     }
-}
 
-impl Sink for Collected {
-    fn take(&mut self, reading: Reading) -> anyhow::Result<()> {
+    pub fn add(&mut self, reading: Reading) {
         for read in reading.sessions {
             let id = read.session.id.clone();
             self.sessions.entry(id.clone()).or_insert(read.session.clone()).merge(read.session);
@@ -79,6 +81,12 @@ impl Sink for Collected {
         }
         self.cursors.apply(reading.cursors);
         apply(&mut self.skips, reading.skips);
+    }
+}
+
+impl Sink for Mutex<Vec<Reading>> {
+    fn take(&self, reading: Reading) -> anyhow::Result<()> {
+        self.lock().unwrap().push(reading);
         Ok(())
     }
 }

@@ -22,6 +22,7 @@ impl Store {
         opencode: &Request,
         completed_at: Option<Timestamp>,
     ) -> anyhow::Result<()> {
+        self.index_requests()?;
         let from = opencode.at.as_millisecond();
         let until = completed_at.map_or(opencode.at.saturating_add(LONGEST_REQUEST), Ok)?.as_millisecond();
         self.run(
@@ -82,7 +83,7 @@ impl Store {
             replaces: Some(opencode.id),
             ..claude.clone()
         };
-        if paired == claude { Ok(()) } else { self.replace_request(&paired, true) }
+        if paired == claude { Ok(()) } else { self.put_request(&paired, true) }
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
@@ -157,19 +156,8 @@ impl Store {
         )
     }
 
-    pub(super) fn replace_request(&self, request: &Request, from_claude: bool) -> anyhow::Result<()> {
-        self.write_request("REPLACE INTO requests VALUES (?, ?, ?, ?, ?, ?)", request, from_claude).map(drop)
-    }
-
-    /// Says whether `sql` wrote the row, and uses up a number only if it did.
-    fn write_request(&self, sql: &str, request: &Request, from_claude: bool) -> anyhow::Result<bool> {
-        let (at, json) = (request.at.as_millisecond(), serde_json::to_string(request)?);
-        let row = (self.latest.get() + 1, &request.id, &request.session_id, at, from_claude, json);
-        let written = self.connection.prepare_cached(sql)?.execute(row)? > 0;
-        if written {
-            self.next_number();
-        }
-        Ok(written)
+    pub(super) fn session_alone(&self, id: &str) -> anyhow::Result<Option<Session>> {
+        self.first("SELECT body FROM sessions WHERE id = ?", [id], |row| body(row, 0))
     }
 
     /// A folder that is gone, or whose `.git` is, no longer tells whose it was, so what was known then stands.
@@ -233,31 +221,11 @@ impl Store {
         Ok(session)
     }
 
-    /// The request as it now stands, and whether that is new.
-    fn merge_request(&self, mut request: Request, session: &Session) -> anyhow::Result<(Request, bool)> {
-        request.session_id.clone_from(&session.id);
-        let from_claude = session.harness == Harness::Claude;
-        let insert = "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING";
-        if self.write_request(insert, &request, from_claude)? {
-            return Ok((request, true));
-        }
-        let before =
-            self.first("SELECT body FROM requests WHERE id = ?", [&request.id], |row| body(row, 0))?;
-        let before: Request = before.context("a stored request has vanished")?;
-        let holder = match before.session_id == session.id {
-            true => None,
-            false => Some(self.session(&before.session_id)?.context("a stored request has no session")?.0),
-        };
-        let mut merged = before.clone();
-        merged.merge(holder.as_ref().unwrap_or(session).seniority(), request, session.seniority());
-        let changed = merged != before;
-        if changed {
-            self.replace_request(&merged, from_claude)?;
-        }
-        Ok((merged, changed))
-    }
-
     fn put_cursors(&self, source: &str, cursors: Vec<(String, Option<Vec<u8>>)>) -> anyhow::Result<()> {
+        // No later read would see them.
+        if self.is_rehearsal {
+            return Ok(());
+        }
         cursors.into_iter().try_for_each(|(key, value)| match value {
             Some(value) => self.run("REPLACE INTO cursors VALUES (?, ?, ?)", (source, key, value)),
             None => self.run("DELETE FROM cursors WHERE source = ? AND key = ?", (source, key)),

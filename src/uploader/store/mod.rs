@@ -4,8 +4,9 @@ mod bridge;
 mod intake;
 mod memory;
 mod outbox;
+mod requests;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -19,6 +20,7 @@ use uuid::Uuid;
 
 pub use self::intake::Intake;
 pub use self::outbox::{Outgoing, Sending};
+use self::requests::Lookup;
 use super::project::Place;
 use super::workspaces::Rules;
 use crate::protocol::account::Identity;
@@ -32,6 +34,9 @@ pub struct Store {
     path: Option<PathBuf>,
     /// The highest number given out.
     latest: Cell<i64>,
+    /// What `latest` was on opening. Rows above it have not lain on disk to be damaged.
+    opened_at: i64,
+    lookup: RefCell<Lookup>,
     is_rehearsal: bool,
 }
 
@@ -75,7 +80,12 @@ impl Store {
     pub fn rehearsal(path: Option<&Path>) -> anyhow::Result<Self> {
         let store = match path.filter(|path| path.exists()) {
             Some(path) => Self::open(path)?,
-            None => Self::start(Connection::open("")?, None)?,
+            None => {
+                let scratch = Connection::open("")?;
+                // Fewer, larger writes when it outgrows the cache.
+                scratch.execute_batch("PRAGMA page_size = 32768; PRAGMA cache_size = -768")?;
+                Self::start(scratch, None)?
+            }
         };
         store.connection.execute_batch("BEGIN")?;
         Ok(Self { is_rehearsal: true, ..store })
@@ -83,17 +93,23 @@ impl Store {
 
     /// How many rows are worth holding back to store together. A commit costs far more than a row.
     pub fn rows_per_commit(&self) -> usize {
-        if self.is_rehearsal { 250 } else { 2500 }
+        if self.is_rehearsal { 1 } else { 2500 }
     }
 
     fn start(connection: Connection, path: Option<PathBuf>) -> anyhow::Result<Self> {
         connection.set_prepared_statement_cache_capacity(48);
         // Otherwise SQLite plans a statement again whenever new values are bound to it.
         connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-        // Ids are hashes, so a large read comes back to each page of their index again and again: keep
-        // 4 MiB of pages at hand, and copy them from the log once for many commits.
-        connection.execute_batch("PRAGMA cache_size = -4096; PRAGMA wal_autocheckpoint = 16384")?;
-        let store = Self { connection, path, latest: Cell::new(0), is_rehearsal: false };
+        // Pages are copied from the log once for many commits.
+        connection.execute_batch("PRAGMA wal_autocheckpoint = 16384")?;
+        let mut store = Self {
+            connection,
+            path,
+            latest: Cell::new(0),
+            opened_at: 0,
+            lookup: RefCell::default(),
+            is_rehearsal: false,
+        };
         if store.count("PRAGMA user_version", [])? == 0 {
             // Syncs buy nothing while there is nothing to lose.
             let schema = include_str!("schema.sql");
@@ -102,7 +118,8 @@ impl Store {
                  BEGIN; {schema} PRAGMA user_version = 1; COMMIT; PRAGMA synchronous = NORMAL"
             ))?;
         }
-        store.latest.set(store.setting("latest")?.unwrap_or(0));
+        store.opened_at = store.setting("latest")?.unwrap_or(0);
+        store.latest.set(store.opened_at);
         Ok(store)
     }
 
@@ -221,6 +238,7 @@ impl Store {
         });
         if done.is_err() {
             self.latest.set(before);
+            self.lookup.take();
         }
         done
     }

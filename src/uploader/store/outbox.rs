@@ -48,19 +48,11 @@ impl Outgoing {
 }
 
 /// A row as it is stored, which [`Verbatim`] copies out. A `RawValue` would scan it a second time.
-pub struct StoredJson(String);
-
-impl StoredJson {
-    fn checked(json: &[u8]) -> Result<Self, Damaged> {
-        let json = str::from_utf8(json).unwrap_or_default();
-        serde_json::from_str::<IgnoredAny>(json).map_err(Damaged)?;
-        Ok(Self(json.into()))
-    }
-}
+pub struct StoredJson(Vec<u8>);
 
 impl Serialize for StoredJson {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0.as_bytes())
+        serializer.serialize_bytes(&self.0)
     }
 }
 
@@ -108,6 +100,7 @@ impl Store {
         let ids: Vec<String> =
             self.all(&format!("DELETE FROM held WHERE {condition} RETURNING id"), [], |row| Ok(row.get(0)?))?;
         for id in &ids {
+            self.index_requests()?;
             self.run("UPDATE sessions SET number = ? WHERE id = ?", (self.next_number(), id))?;
             self.run("UPDATE requests SET number = ? WHERE id = ?", (self.next_number(), id))?;
         }
@@ -117,14 +110,11 @@ impl Store {
     /// The next batch, of at most `rows` requests and as many changed sessions.
     pub fn outgoing(&self, sending: &Sending, rules: &Rules<'_>, rows: u32) -> anyhow::Result<Outgoing> {
         let after = sending.through.cast_signed();
-        let mut through = self.latest.get().max(after);
-        for table in ["sessions", "requests"] {
-            let sql = format!("SELECT number FROM {table} WHERE number > ? ORDER BY number LIMIT 1 OFFSET ?");
-            let beyond = self.first(&sql, (after, rows), |row| Ok(row.get::<_, i64>(0)?))?;
-            through = beyond.map_or(through, |beyond| through.min(beyond - 1));
-        }
+        let beyond = "SELECT number FROM sessions WHERE number > ? ORDER BY number LIMIT 1 OFFSET ?";
+        let beyond = self.first(beyond, (after, rows), |row| Ok(row.get::<_, i64>(0)?))?;
+        let mut through = beyond.map_or(self.latest.get().max(after), |beyond| beyond - 1);
         let mut cut = Cut { store: self, rules, sessions: BTreeMap::new(), withheld: Vec::new() };
-        let requests = cut.requests(after, &mut through)?;
+        let requests = cut.requests(after, &mut through, rows as usize)?;
         let changed: Vec<String> =
             self.all("SELECT id FROM sessions WHERE number > ? AND number <= ?", (after, through), |row| {
                 Ok(row.get(0)?)
@@ -198,27 +188,34 @@ struct Candidate {
 
 impl Cut<'_> {
     /// Lowers `through` if the batch fills up before it.
-    fn requests(&mut self, after: i64, through: &mut i64) -> anyhow::Result<Vec<StoredJson>> {
+    fn requests(&mut self, after: i64, through: &mut i64, most: usize) -> anyhow::Result<Vec<StoredJson>> {
         let mut statement = self.store.connection.prepare_cached(
             "SELECT number, id, session, at, body FROM requests
              WHERE number > ? AND number <= ?
-               AND NOT EXISTS (SELECT 1 FROM bridged WHERE bridged.id = requests.id AND partner IS NOT NULL)
+               AND (NOT EXISTS (SELECT 1 FROM bridged)
+                    OR NOT EXISTS (SELECT 1 FROM bridged WHERE bridged.id = requests.id AND partner IS NOT NULL))
              ORDER BY number",
         )?;
         let mut rows = statement.query((after, *through))?;
         let (mut requests, mut bytes) = (Vec::new(), 0);
         while let Some(row) = rows.next()? {
+            let number: i64 = row.get(0)?;
+            if requests.len() + self.withheld.len() == most || bytes > BATCH_BYTES {
+                *through = number - 1;
+                break;
+            }
             if !self.admit(row.get_ref(2)?.as_str()?, Some(row.get(3)?))? {
                 self.withheld.push(row.get(1)?);
                 continue;
             }
-            let request = StoredJson::checked(row.get_ref(4)?.as_bytes().unwrap_or_default())?;
-            bytes += request.0.len();
-            requests.push(request);
-            if bytes > BATCH_BYTES {
-                *through = row.get(0)?;
-                break;
+            let json = row.get_ref(4)?.as_bytes().unwrap_or_default();
+            // One damaged row would spoil every batch that holds it.
+            if number <= self.store.opened_at {
+                serde_json::from_str::<IgnoredAny>(str::from_utf8(json).unwrap_or_default())
+                    .map_err(Damaged)?;
             }
+            bytes += json.len();
+            requests.push(StoredJson(json.into()));
         }
         Ok(requests)
     }

@@ -20,13 +20,13 @@ CREATE TABLE sessions (
 
 CREATE TABLE requests (
     number  INTEGER PRIMARY KEY,
-    id      TEXT NOT NULL UNIQUE,
+    id      TEXT NOT NULL,
     session TEXT NOT NULL,
     at      INTEGER NOT NULL, -- milliseconds
     claude  INTEGER NOT NULL, -- read from Claude Code, so OpenCode may have recorded it too
     body    TEXT NOT NULL     -- as sent
 );
--- bridge.rs adds an index where one is needed.
+-- requests.rs adds the unique index on `id`, and bridge.rs another where it is needed.
 
 -- OpenCode's records of requests that Claude Code ran for it.
 CREATE TABLE bridged (

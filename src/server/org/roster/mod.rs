@@ -1,6 +1,6 @@
 //! Brings people, teams and memberships in line with a roster: all of it, or on any error none.
 
-mod file;
+pub mod file;
 
 use foldhash::{HashMap, HashSet};
 use jiff::civil::Date;

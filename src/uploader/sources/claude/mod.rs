@@ -38,12 +38,7 @@ impl Source for Claude {
         path.file_name().is_some_and(|name| is_log(&name.to_string_lossy()))
     }
 
-    fn read(
-        &self,
-        environment: &Environment,
-        memory: &dyn Memory,
-        sink: &mut dyn Sink,
-    ) -> anyhow::Result<()> {
+    fn read(&self, environment: &Environment, memory: &dyn Memory, sink: &dyn Sink) -> anyhow::Result<()> {
         let roots = self.roots(environment);
         let mut listing = Listing::default();
         for (index, root) in roots.iter().enumerate() {

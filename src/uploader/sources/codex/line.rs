@@ -1,10 +1,17 @@
 //! The fields of a rollout's line that are read. Everything else is passed over unseen.
+//!
+//! The lines that come with every request hold no object but Codex's own, and a key cannot occur inside a
+//! string. So their few fields are searched for and parsed alone, which costs a third of parsing the line.
 
-use anyhow::Context;
+use std::fmt;
+
 use jiff::Timestamp;
+use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
+use serde::de::value::BytesDeserializer;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_json::{Deserializer, Result};
 
 use crate::protocol::Tokens;
 use crate::uploader::sources::lines::{Text, decode, find, needle};
@@ -15,7 +22,7 @@ const TYPE_BYTES: usize = 160;
 const HEAD_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(field_identifier, rename_all = "snake_case")]
 pub enum Kind {
     SessionMeta,
     TurnContext,
@@ -42,16 +49,8 @@ pub enum Kind {
 }
 
 #[derive(Deserialize)]
-pub struct Line<'a, P> {
-    #[serde(borrow)]
-    timestamp: Option<Text<'a>>,
+pub struct Line<P> {
     pub payload: P,
-}
-
-impl<P> Line<'_, P> {
-    pub fn time(&self) -> anyhow::Result<Timestamp> {
-        Ok(self.timestamp.as_deref().context("no time")?.parse()?)
-    }
 }
 
 #[derive(Deserialize)]
@@ -60,31 +59,56 @@ struct Typed {
     kind: Option<Kind>,
 }
 
-/// A line's type, or its payload's if it only wraps one. As Codex writes lines, the head tells.
-pub fn kind(line: &[u8]) -> serde_json::Result<Kind> {
-    let after = |start: usize| {
-        let mut value = serde_json::Deserializer::from_slice(&line[start..]);
-        Kind::deserialize(&mut value).ok()
-    };
-    let outer = find(line, TYPE_BYTES, needle!(r#""type":""#));
-    let payload = find(line, TYPE_BYTES, needle!(r#""payload":"#));
-    let quick =
-        outer.filter(|outer| Some(*outer) < payload).and_then(|outer| after(outer + r#""type":"#.len()));
-    let wraps = |kind| matches!(kind, Kind::EventMsg | Kind::ResponseItem);
-    let quick = match quick {
-        Some(kind) if wraps(kind) => find(line, TYPE_BYTES, needle!(r#""payload":{"type":""#))
-            .and_then(|inner| after(inner + r#""payload":{"type":"#.len())),
-        kind => kind,
-    };
-    match quick {
-        Some(kind) => Ok(kind),
-        None => match serde_json::from_slice::<Typed>(line)?.kind.unwrap_or(Kind::Other) {
-            kind if wraps(kind) => {
-                Ok(serde_json::from_slice::<Line<'_, Typed>>(line)?.payload.kind.unwrap_or(kind))
-            }
-            kind => Ok(kind),
-        },
+impl Kind {
+    fn wraps_another(self) -> bool {
+        matches!(self, Self::EventMsg | Self::ResponseItem)
     }
+}
+
+/// A line's type, or its payload's if it only wraps one.
+pub fn kind(line: &[u8]) -> Result<Kind> {
+    if let Some(kind) = kind_in_head(&line[..line.len().min(TYPE_BYTES)]) {
+        return Ok(kind);
+    }
+    match serde_json::from_slice::<Typed>(line)?.kind.unwrap_or(Kind::Other) {
+        kind if kind.wraps_another() => {
+            Ok(serde_json::from_slice::<Line<Typed>>(line)?.payload.kind.unwrap_or(kind))
+        }
+        kind => Ok(kind),
+    }
+}
+
+/// For a line as Codex writes it.
+fn kind_in_head(head: &[u8]) -> Option<Kind> {
+    fn named(text: &[u8]) -> Option<(Kind, &[u8])> {
+        let (name, rest) = text.split_at(text.iter().position(|byte| *byte == b'"')?);
+        Some((Kind::deserialize(BytesDeserializer::<serde::de::value::Error>::new(name)).ok()?, rest))
+    }
+    let (outer, rest) = named(after(head, needle!(r#""type":""#))?)?;
+    let payload = rest.strip_prefix(br#"","payload":"#)?;
+    if outer.wraps_another() { Some(named(payload.strip_prefix(br#"{"type":""#)?)?.0) } else { Some(outer) }
+}
+
+fn after<'a>(line: &'a [u8], label: &Finder<'_>) -> Option<&'a [u8]> {
+    Some(&line[label.find(line)? + label.needle().len()..])
+}
+
+/// The value after the first `key`, which has its quotes and its colon.
+fn field<'a, T: Deserialize<'a>>(line: &'a [u8], key: &Finder<'_>) -> Result<Option<T>> {
+    after(line, key).map_or(Ok(None), |value| Option::deserialize(&mut Deserializer::from_slice(value)))
+}
+
+fn usage(line: &[u8], key: &Finder<'_>) -> Result<Option<Usage>> {
+    after(line, key)
+        .map_or(Ok(None), |value| Option::deserialize(&mut Deserializer::from_str(&decode(value))))
+}
+
+pub fn time(line: &[u8]) -> Result<Option<Timestamp>> {
+    field(line, needle!(r#""timestamp":"#))
+}
+
+pub fn call_id(line: &[u8]) -> Result<Text<'_>> {
+    field(line, needle!(r#""call_id":"#)).map(Option::unwrap_or_default)
 }
 
 /// Whether a line can be seen not to matter without parsing it. Most bytes are replies and outputs.
@@ -92,7 +116,7 @@ pub fn is_irrelevant(kind: Kind, line: &[u8]) -> bool {
     let head = |needle| find(line, HEAD_BYTES, needle).is_some();
     match kind {
         Kind::Message => !head(needle!("<skill>")),
-        Kind::FunctionCallOutput => !has_failed(line) && !head(needle!("agent_id")),
+        Kind::FunctionCallOutput => !head(needle!("agent_id")),
         Kind::ItemCompleted => {
             head(needle!(r#""item":{"type":"AgentMessage""#))
                 || head(needle!(r#""item":{"type":"Reasoning""#))
@@ -108,15 +132,6 @@ pub fn has_failed(output_line: &[u8]) -> bool {
         let code = find(output_line, header, label).map(|start| start + label.needle().len());
         code.is_some_and(|code| output_line.get(code) != Some(&b'0'))
     })
-}
-
-/// A command's `item_completed` line without the output, which follows all that is read of it.
-pub fn without_output(line: &[u8]) -> Option<String> {
-    find(line, HEAD_BYTES, needle!(r#""item":{"type":"CommandExecution""#))?;
-    let label = needle!(r#","status":""#);
-    let status = label.find(line)? + label.needle().len();
-    let end = status + memchr::memchr(b'"', &line[status..])?;
-    Some([&decode(&line[..=end]), "}}}"].concat())
 }
 
 #[derive(Default, Deserialize)]
@@ -142,18 +157,55 @@ pub struct Git {
     pub repository_url: Option<String>,
 }
 
-#[derive(Deserialize)]
-#[serde(bound(deserialize = "'de: 'a"))]
 pub struct Record<'a> {
-    pub turn_id: Option<Text<'a>>,
     pub response_id: Option<Text<'a>>,
     pub model: Option<Text<'a>>,
-    pub usage: Usage,
+    pub usage: Option<Usage>,
 }
 
-#[derive(Deserialize)]
-pub struct Count {
-    pub info: Option<Info>,
+impl<'a> Record<'a> {
+    pub fn parse(line: &'a [u8]) -> Result<Self> {
+        Ok(Self {
+            response_id: field(line, needle!(r#""response_id":"#))?,
+            model: field(line, needle!(r#""model":"#))?,
+            usage: usage(line, needle!(r#""usage":"#))?,
+        })
+    }
+}
+
+/// A `token_count` event. Many repeat the one before, which the total alone tells.
+pub struct Count<'a>(pub &'a [u8]);
+
+impl Count<'_> {
+    pub fn total(&self) -> Result<Option<Usage>> {
+        usage(self.0, needle!(r#""total_token_usage":"#))
+    }
+
+    pub fn last(&self) -> Result<Option<Usage>> {
+        usage(self.0, needle!(r#""last_token_usage":"#))
+    }
+
+    pub fn has_info(&self) -> Result<bool> {
+        Ok(field::<IgnoredAny>(self.0, needle!(r#""info":"#))?.is_some())
+    }
+}
+
+pub struct Call<'a> {
+    pub id: Text<'a>,
+    pub name: Option<Text<'a>>,
+    pub namespace: Option<Text<'a>>,
+    pub arguments: Option<&'a RawValue>,
+}
+
+impl<'a> Call<'a> {
+    pub fn parse(line: &'a [u8]) -> Result<Self> {
+        Ok(Self {
+            id: call_id(line)?,
+            name: field(line, needle!(r#""name":"#))?,
+            namespace: field(line, needle!(r#""namespace":"#))?,
+            arguments: field(line, needle!(r#""arguments":"#))?,
+        })
+    }
 }
 
 /// The payload of any other line.
@@ -165,9 +217,6 @@ pub struct Payload<'a> {
     pub model: Option<Text<'a>>,
     pub thread_settings: Option<Box<Settings>>,
     pub call_id: Option<Text<'a>>,
-    pub name: Option<Text<'a>>,
-    pub namespace: Option<Text<'a>>,
-    pub arguments: Option<&'a RawValue>,
     pub output: Option<&'a RawValue>,
     pub content: Option<&'a RawValue>,
     pub role: Option<Text<'a>>,
@@ -181,12 +230,6 @@ pub struct Settings {
     pub model: Option<String>,
     pub model_provider_id: Option<String>,
     pub service_tier: Option<String>,
-}
-
-#[derive(Deserialize)]
-pub struct Info {
-    pub total_token_usage: Option<Usage>,
-    pub last_token_usage: Option<Usage>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -217,11 +260,6 @@ impl Usage {
         [self.input_tokens, self.cached_input_tokens, self.output_tokens]
     }
 
-    pub fn key(self) -> String {
-        let [input, cached, output] = self.counts();
-        format!("{input}/{cached}/{output}")
-    }
-
     pub fn since(self, earlier: Self) -> Option<Self> {
         Some(Self {
             input_tokens: self.input_tokens.checked_sub(earlier.input_tokens)?,
@@ -234,6 +272,14 @@ impl Usage {
                 .reasoning_output_tokens
                 .checked_sub(earlier.reasoning_output_tokens)?,
         })
+    }
+}
+
+/// As it goes into a request's id.
+impl fmt::Display for Usage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [input, cached, output] = self.counts();
+        write!(formatter, "{input}/{cached}/{output}")
     }
 }
 
@@ -261,6 +307,23 @@ pub struct Item<'a> {
     pub server: Option<Text<'a>>,
     pub command: Option<&'a RawValue>,
     pub agent_thread_id: Option<Text<'a>>,
+}
+
+impl<'a> Item<'a> {
+    /// The item of an `item_completed` line, if it is a command. Its output, which comes last, is not looked at.
+    pub fn command(line: &'a [u8]) -> Result<Option<Self>> {
+        let Some(start) = find(line, HEAD_BYTES, needle!(r#""item":{"type":"CommandExecution""#)) else {
+            return Ok(None);
+        };
+        let item = &line[start..];
+        Ok(Some(Self {
+            kind: Some("CommandExecution".into()),
+            id: field(item, needle!(r#""id":"#))?,
+            status: field(item, needle!(r#""status":"#))?,
+            command: field(item, needle!(r#""command":"#))?,
+            ..Self::default()
+        }))
+    }
 }
 
 /// A string that holds JSON, as a call's arguments and some outputs are.

@@ -29,12 +29,7 @@ impl Source for Codex {
         path.file_name().is_some_and(|name| rollout_name(&name.to_string_lossy()).is_some())
     }
 
-    fn read(
-        &self,
-        environment: &Environment,
-        memory: &dyn Memory,
-        sink: &mut dyn Sink,
-    ) -> anyhow::Result<()> {
+    fn read(&self, environment: &Environment, memory: &dyn Memory, sink: &dyn Sink) -> anyhow::Result<()> {
         let mut listing = Listing::default();
         for root in self.roots(environment) {
             let select = |file: &str, entry: &DirEntry| {

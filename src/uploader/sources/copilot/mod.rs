@@ -41,12 +41,7 @@ impl Source for Copilot {
         name == EVENTS || name.strip_suffix("-wal").unwrap_or(&name) == DATABASE
     }
 
-    fn read(
-        &self,
-        environment: &Environment,
-        memory: &dyn Memory,
-        sink: &mut dyn Sink,
-    ) -> anyhow::Result<()> {
+    fn read(&self, environment: &Environment, memory: &dyn Memory, sink: &dyn Sink) -> anyhow::Result<()> {
         let home = home(environment);
         let records = |id: &str| Records { id: id.into(), events: None, last_row: None };
         let mut listing = Listing::default();

@@ -44,12 +44,7 @@ impl Source for Cursor {
             || path.iter().any(|part| part == transcript::FOLDER)
     }
 
-    fn read(
-        &self,
-        environment: &Environment,
-        memory: &dyn Memory,
-        sink: &mut dyn Sink,
-    ) -> anyhow::Result<()> {
+    fn read(&self, environment: &Environment, memory: &dyn Memory, sink: &dyn Sink) -> anyhow::Result<()> {
         let database = editor::folder(environment).join(editor::DATABASE);
         let listing = list(&projects_folder(environment), &database);
         lines::read_changed(Harness::Cursor, &listing, memory, sink, |conversation, progress, output| {

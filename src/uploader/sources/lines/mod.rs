@@ -21,8 +21,14 @@ pub use tracking::read_changed;
 pub use turn::{Attribution, OpenRequest, Turn};
 
 /// A JSON string, borrowed from its line unless it has escapes.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> From<&'a str> for Text<'a> {
+    fn from(text: &'a str) -> Self {
+        Self(text.into())
+    }
+}
 
 impl std::ops::Deref for Text<'_> {
     type Target = str;

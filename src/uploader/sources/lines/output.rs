@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::sync::mpsc::SyncSender;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -12,7 +11,7 @@ use super::digest;
 use super::tracking::{NOTE, READING_REQUESTS};
 use crate::protocol::limits::fit_name;
 use crate::protocol::{Harness, Request, Session};
-use crate::uploader::sources::{Reading, SessionReading};
+use crate::uploader::sources::{Reading, SessionReading, Sink};
 
 /// A session, and where it ran.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,7 +38,9 @@ impl Notes {
 pub struct Output<'a> {
     pub(super) harness: Harness,
     pub(super) reading: Reading,
-    pub(super) sender: &'a SyncSender<Reading>,
+    pub(super) sink: &'a dyn Sink,
+    /// Whether the sink has taken every earlier reading of this log.
+    pub(super) handed_over: anyhow::Result<()>,
     pub(super) notes: &'a Notes,
     /// Each note that this log has asked for, and a digest of the answer.
     pub(super) recalled: Vec<(String, u64)>,
@@ -56,7 +57,10 @@ impl Output<'_> {
         self.requests += 1;
         // Without the cursor, which goes last: after a crash these are merely read again.
         if self.requests.is_multiple_of(READING_REQUESTS) {
-            _ = self.sender.send(std::mem::take(&mut self.reading));
+            let reading = std::mem::take(&mut self.reading);
+            if self.handed_over.is_ok() {
+                self.handed_over = self.sink.take(reading);
+            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::ensure;
 use serde::Serialize;
@@ -38,7 +38,7 @@ pub fn read_changed<F: Sync, S: Default + Serialize + DeserializeOwned>(
     harness: Harness,
     listing: &Listing<F>,
     memory: &dyn Memory,
-    sink: &mut dyn Sink,
+    sink: &dyn Sink,
     read: impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync,
 ) -> anyhow::Result<()> {
     let jobs = changed(listing, memory, sink)?;
@@ -56,7 +56,7 @@ fn run_rounds<'a, F: Sync, S: Default + Serialize + DeserializeOwned>(
     listing: &'a Listing<F>,
     mut jobs: Vec<Job<'a, F>>,
     memory: &dyn Memory,
-    sink: &mut dyn Sink,
+    sink: &dyn Sink,
     read: impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync,
 ) -> anyhow::Result<()> {
     let (mut notes, mut recalled) = (HashMap::new(), HashMap::<String, Vec<(String, u64)>>::new());
@@ -87,7 +87,7 @@ fn run_rounds<'a, F: Sync, S: Default + Serialize + DeserializeOwned>(
 fn changed<'a, F>(
     listing: &'a Listing<F>,
     memory: &dyn Memory,
-    sink: &mut dyn Sink,
+    sink: &dyn Sink,
 ) -> anyhow::Result<Vec<Job<'a, F>>> {
     let (mut changed, mut upkeep) = (Vec::new(), Reading::default());
     let mut new: foldhash::HashMap<_, _> =
@@ -125,39 +125,38 @@ fn run<F: Sync, S: Default + Serialize + DeserializeOwned>(
     jobs: Vec<Job<'_, F>>,
     notes: &Notes,
     recalled: &Mutex<HashMap<String, Vec<(String, u64)>>>,
-    sink: &mut dyn Sink,
+    sink: &dyn Sink,
     read: &(impl Fn(&F, &mut S, &mut Output<'_>) -> anyhow::Result<()> + Sync),
 ) -> anyhow::Result<()> {
-    let total = jobs.len();
-    let threads = threads_for(total);
+    let (total, done) = (jobs.len(), AtomicU64::new(0));
     let jobs = Mutex::new(jobs.into_iter());
     let next = || jobs.lock().expect("nothing panics while taking a job").next();
-    let (sender, receiver) = sync_channel(4 * threads);
-    std::thread::scope(|scope| {
-        for sender in vec![sender; threads] {
-            scope.spawn(move || {
-                while let Some(mut job) = next() {
-                    let mut output = Output {
-                        harness,
-                        reading: Reading::default(),
-                        sender: &sender,
-                        notes,
-                        recalled: std::mem::take(&mut job.recalled),
-                        complaint: None,
-                        requests: 0,
-                    };
-                    read_one(&job, &mut output, read);
-                    if !output.recalled.is_empty() {
-                        let mut recalled = recalled.lock().expect("nothing panics while holding this");
-                        recalled.insert(job.key.into(), output.recalled);
-                    }
-                    if sender.send(output.reading).is_err() {
-                        break;
-                    }
-                }
-            });
+    let work = || {
+        while let Some(mut job) = next() {
+            let mut output = Output {
+                harness,
+                reading: Reading::default(),
+                sink,
+                handed_over: Ok(()),
+                notes,
+                recalled: std::mem::take(&mut job.recalled),
+                complaint: None,
+                requests: 0,
+            };
+            read_one(&job, &mut output, read);
+            if !output.recalled.is_empty() {
+                let mut recalled = recalled.lock().expect("nothing panics while holding this");
+                recalled.insert(job.key.into(), output.recalled);
+            }
+            output.handed_over?;
+            sink.take(output.reading)?;
+            sink.progress(done.fetch_add(1, Ordering::Relaxed) + 1, total as u64);
         }
-        deliver(receiver, total, sink)
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let others: Vec<_> = (1..threads_for(total)).map(|_| scope.spawn(work)).collect();
+        work().and(others.into_iter().try_for_each(|other| other.join().expect("reading does not panic")))
     })
 }
 
@@ -187,15 +186,4 @@ fn read_one<F, S: Default + Serialize + DeserializeOwned>(
         }
     }
     output.reading.skips.push((job.key.into(), output.complaint.take()));
-}
-
-fn deliver(readings: Receiver<Reading>, total: usize, sink: &mut dyn Sink) -> anyhow::Result<()> {
-    let mut done = 0;
-    for reading in readings {
-        // Each log's last reading has exactly one.
-        done += reading.skips.len();
-        sink.take(reading)?;
-        sink.progress(done as u64, total as u64);
-    }
-    Ok(())
 }

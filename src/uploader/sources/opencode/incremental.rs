@@ -37,7 +37,7 @@ pub fn read(
     path: &Path,
     key: String,
     mut cursor: Cursor,
-    sink: &mut dyn Sink,
+    sink: &dyn Sink,
 ) -> anyhow::Result<()> {
     if cursor.reader != READER {
         cursor = Cursor { reader: READER.into(), skipped: cursor.skipped, ..Cursor::default() };

@@ -42,12 +42,7 @@ impl Source for Opencode {
         is_database(path) || path.as_os_str().as_encoded_bytes().ends_with(b"-wal")
     }
 
-    fn read(
-        &self,
-        environment: &Environment,
-        memory: &dyn Memory,
-        sink: &mut dyn Sink,
-    ) -> anyhow::Result<()> {
+    fn read(&self, environment: &Environment, memory: &dyn Memory, sink: &dyn Sink) -> anyhow::Result<()> {
         let mut cursors = BTreeMap::new();
         memory.scan(KEY_PREFIX, &mut |key, value| {
             cursors.insert(key.to_owned(), postcard::from_bytes::<Cursor>(value).unwrap_or_default());

@@ -2,13 +2,13 @@
 
 use super::{DEFAULT_AGENT, Rollout};
 use crate::protocol::ComponentKind;
-use crate::uploader::sources::codex::line::{self, Item, Kind, Payload};
+use crate::uploader::sources::codex::line::{self, Call, Item, Kind};
 use crate::uploader::sources::lines::{Attribution, OpenRequest, Output, names};
 
 impl Rollout {
-    pub(super) fn call(&mut self, kind: Kind, id: &str, payload: &Payload<'_>) {
-        let tool = payload.name.as_deref().unwrap_or_default();
-        let server = payload.namespace.as_deref().unwrap_or(tool).strip_prefix("mcp__");
+    pub(super) fn call(&mut self, kind: Kind, call: &Call<'_>) {
+        let (id, tool) = (&*call.id, call.name.as_deref().unwrap_or_default());
+        let server = call.namespace.as_deref().unwrap_or(tool).strip_prefix("mcp__");
         // Begun before any skill is loaded, which only later requests run under.
         self.next();
         if kind == Kind::CustomToolCall && tool == "exec" {
@@ -16,9 +16,9 @@ impl Rollout {
         } else if let Some(server) = server {
             self.next().call(id, ComponentKind::Mcp, server.split("__").next().unwrap_or(server));
         } else if tool == "spawn_agent" {
-            let agent = line::field_of_encoded(payload.arguments, "agent_type");
+            let agent = line::field_of_encoded(call.arguments, "agent_type");
             self.next().call(id, ComponentKind::Subagent, agent.as_deref().unwrap_or(DEFAULT_AGENT));
-        } else if let Some(skill) = line::skill_read_by(payload.arguments).and_then(names::name) {
+        } else if let Some(skill) = line::skill_read_by(call.arguments).and_then(names::name) {
             self.next().call(id, ComponentKind::Skill, skill);
             self.turn.loaded(skill);
         } else {

@@ -2,14 +2,15 @@
 
 mod calls;
 
+use std::fmt::Display;
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::line::{self, Count, Kind, Line, McpResult, Meta, Payload, Record, Usage};
+use super::line::{self, Call, Count, Item, Kind, Line, McpResult, Meta, Payload, Record, Usage};
 use crate::protocol::{ComponentKind, Harness, ServiceTier};
 use crate::uploader::sources::lines::{
     Attribution, OpenRequest, Output, Place, Position, Turn, decode, is_at_least, names,
@@ -67,9 +68,13 @@ impl Rollout {
     pub fn take(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
         let kind = line::kind(bytes)?;
         match kind {
-            Kind::SessionMeta => self.meta(serde_json::from_str(&decode(bytes))?),
-            Kind::TokenUsageRecord => self.record(&serde_json::from_str(&decode(bytes))?, output)?,
-            Kind::TokenCount => self.count(&serde_json::from_str(&decode(bytes))?, output)?,
+            Kind::SessionMeta => {
+                self.meta(serde_json::from_str(&decode(bytes))?, line::time(bytes).ok().flatten())
+            }
+            Kind::TokenUsageRecord => self.record(bytes, output)?,
+            Kind::TokenCount => self.count(bytes, output)?,
+            Kind::FunctionCall | Kind::CustomToolCall => self.call(kind, &Call::parse(bytes)?),
+            Kind::FunctionCallOutput if line::has_failed(bytes) => self.fail(&line::call_id(bytes)?),
             Kind::UserMessage => self.prompt(),
             Kind::Compacted => {
                 // Some providers compact without reporting usage, and a request with calls was no summary.
@@ -79,13 +84,8 @@ impl Rollout {
             }
             Kind::EventMsg | Kind::ResponseItem | Kind::Other => {}
             _ if line::is_irrelevant(kind, bytes) => {}
-            _ => {
-                let short = (kind == Kind::ItemCompleted).then(|| line::without_output(bytes)).flatten();
-                match short.as_deref().and_then(|short| serde_json::from_str(short).ok()) {
-                    Some(line) => self.event(kind, line, bytes, output)?,
-                    None => self.event(kind, serde_json::from_str(&decode(bytes))?, bytes, output)?,
-                }
-            }
+            Kind::ItemCompleted if let Some(command) = Item::command(bytes)? => self.item(&command, output),
+            _ => self.event(kind, serde_json::from_str(&decode(bytes))?, output)?,
         }
         Ok(())
     }
@@ -106,8 +106,7 @@ impl Rollout {
         })
     }
 
-    fn meta(&mut self, line: Line<'_, Meta>) {
-        let (written_at, meta) = (line.time().ok(), line.payload);
+    fn meta(&mut self, Line { payload: meta }: Line<Meta>, written_at: Option<Timestamp>) {
         let identifier = |id: Option<&str>| id.and_then(names::name).map(String::from);
         let spawn = &meta.source["subagent"]["thread_spawn"];
         let parent_id = identifier(meta.parent_thread_id.as_deref().or(spawn["parent_thread_id"].as_str()));
@@ -150,8 +149,7 @@ impl Rollout {
     fn event(
         &mut self,
         kind: Kind,
-        Line { payload, .. }: Line<'_, Payload<'_>>,
-        bytes: &[u8],
+        Line { payload }: Line<Payload<'_>>,
         output: &mut Output<'_>,
     ) -> anyhow::Result<()> {
         let call_id = payload.call_id.as_deref().unwrap_or_default();
@@ -175,14 +173,12 @@ impl Rollout {
                     self.turn.typed(ComponentKind::Skill, skill);
                 }
             }
-            Kind::FunctionCall | Kind::CustomToolCall => self.call(kind, call_id, &payload),
             Kind::LocalShellCall => self.next().call(call_id, ComponentKind::Tool, "shell"),
             Kind::WebSearchCall => {
                 let next = self.next();
                 next.edit().web_searches = next.web_searches.saturating_add(1);
                 next.call("", ComponentKind::Tool, "web_search");
             }
-            Kind::FunctionCallOutput if line::has_failed(bytes) => self.fail(call_id),
             Kind::FunctionCallOutput => {
                 if let Some(child) = line::field_of_encoded(payload.output, "agent_id") {
                     self.bequeath(call_id, &child, output);
@@ -247,25 +243,29 @@ impl Rollout {
         self.next.get_or_insert_with(|| self.turn.next_request())
     }
 
-    fn record(&mut self, line: &Line<'_, Record<'_>>, output: &mut Output<'_>) -> anyhow::Result<()> {
-        let (at, payload) = (line.time()?, &line.payload);
-        let usage = payload.usage;
-        let id = match payload.response_id.as_deref().filter(|id| !id.is_empty()) {
+    fn record(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
+        let (at, record) = (line::time(bytes)?.context("no time")?, Record::parse(bytes)?);
+        let usage = record.usage.context("no usage")?;
+        let id = match record.response_id.as_deref().filter(|id| !id.is_empty()) {
             Some(response_id) => request_id(Harness::Codex, &[&response_id]),
             None => {
-                request_id(Harness::Codex, &[&payload.turn_id.as_deref().context("no id")?, &usage.key()])
+                let text = decode(bytes);
+                let Line::<Payload<'_>> { payload } = serde_json::from_str(&text)?;
+                request_id(Harness::Codex, &[&payload.turn_id.as_deref().context("no id")?, &usage])
             }
         };
         (self.last_record, self.awaits_record) = (Some(usage), false);
-        self.bill(id, at, payload.model.as_deref().and_then(names::model), usage, output);
+        self.bill(id, at, record.model.as_deref().and_then(names::model), usage, output);
         Ok(())
     }
 
     /// Counts a `token_count` event, unless it repeats an earlier one or a record.
-    fn count(&mut self, line: &Line<'_, Count>, output: &mut Output<'_>) -> anyhow::Result<()> {
-        let Some(info) = &line.payload.info else { return Ok(()) };
-        let at = line.time()?;
-        let total = info.total_token_usage.context("no total")?;
+    fn count(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
+        let count = Count(bytes);
+        let Some(total) = count.total()? else {
+            ensure!(!count.has_info()?, "no total");
+            return Ok(());
+        };
         let previous = self.total.replace(total);
         let inherited = previous.is_none() && self.continues_another;
         self.doubts_count |=
@@ -274,19 +274,20 @@ impl Rollout {
             return Ok(());
         }
         let before = previous.or((self.origin == self.place.id).then(Usage::default));
-        let usage = info.last_token_usage.or_else(|| total.since(before?)).context("no earlier total")?;
+        let usage = count.last()?.or_else(|| total.since(before?)).context("no earlier total")?;
         if usage.tokens().total() == 0
             || self.last_record.take().is_some_and(|last| last.counts() == usage.counts())
         {
             return Ok(());
         }
-        let scope = match &self.turn_id {
-            Some(turn_id) => turn_id.clone(),
+        let scope: &dyn Display = match &self.turn_id {
+            Some(turn_id) => turn_id,
             // Unrelated threads can begin with the same counts, but do not go on to match twice.
-            None if usage == total => self.origin.clone(),
-            None => usage.key(),
+            None if usage == total => &self.origin,
+            None => &usage,
         };
-        self.bill(request_id(Harness::Codex, &[&scope, &total.key()]), at, None, usage, output);
+        let id = request_id(Harness::Codex, &[scope, &total]);
+        self.bill(id, line::time(bytes)?.context("no time")?, None, usage, output);
         Ok(())
     }
 

@@ -20,7 +20,7 @@ fn in_utc() -> ExportOptions {
 fn import<'a>(files: impl IntoIterator<Item = &'a String>, options: &ExportOptions) -> Collected {
     let mut collected = Collected::default();
     for file in files {
-        collected.take(parse(file.as_bytes(), options).unwrap()).unwrap();
+        collected.add(parse(file.as_bytes(), options).unwrap());
     }
     collected
 }

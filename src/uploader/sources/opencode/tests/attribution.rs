@@ -141,15 +141,6 @@ fn a_tool_belongs_to_the_mcp_server_with_the_longest_prefix() {
 
 #[test]
 fn an_alias_is_resolved_by_the_nearest_settings_and_bridged_requests_are_marked() {
-    struct Readings(Vec<Reading>);
-
-    impl Sink for Readings {
-        fn take(&mut self, reading: Reading) -> anyhow::Result<()> {
-            self.0.push(reading);
-            Ok(())
-        }
-    }
-
     let mut laptop = Laptop::new(1);
     let settings = |models| json!({"provider": {"claude-code": {"models": models}}}).to_string();
     laptop.write(
@@ -163,9 +154,9 @@ fn an_alias_is_resolved_by_the_nearest_settings_and_bridged_requests_are_marked(
         laptop.database.model = (provider.into(), model.into());
         laptop.database.turn(&session, 1);
     }
-    let mut readings = Readings(Vec::new());
-    Opencode.read(&laptop.environment(), &laptop.collected.cursors, &mut readings).unwrap();
-    let read = &readings.0[0].sessions[0];
+    let mut readings = std::sync::Mutex::new(Vec::new());
+    Opencode.read(&laptop.environment(), &laptop.collected.cursors, &readings).unwrap();
+    let read = &readings.get_mut().unwrap()[0].sessions[0];
     let models: Vec<_> =
         read.requests.iter().map(|request| (&*request.model, request.resolved_model.as_deref())).collect();
     assert_eq!(models, [("sonnet", Some("project")), ("opus", Some("big")), ("opus", None)]);

@@ -429,12 +429,13 @@ fn a_new_turn_is_all_that_is_read_however_long_its_session_and_the_history() {
 
 #[test]
 fn many_sessions_are_read_side_by_side_in_readings_of_bounded_size() {
-    struct Sizes(Vec<usize>);
+    struct Sizes(std::sync::Mutex<Vec<usize>>);
 
     impl Sink for Sizes {
-        fn take(&mut self, reading: Reading) -> anyhow::Result<()> {
-            self.0.push(reading.sessions.iter().map(|session| session.requests.len()).sum());
-            anyhow::ensure!(self.0.len() < 2, "the disk is full");
+        fn take(&self, reading: Reading) -> anyhow::Result<()> {
+            let mut sizes = self.0.lock().unwrap();
+            sizes.push(reading.sessions.iter().map(|session| session.requests.len()).sum());
+            anyhow::ensure!(sizes.len() < 2, "the disk is full");
             Ok(())
         }
     }
@@ -445,8 +446,9 @@ fn many_sessions_are_read_side_by_side_in_readings_of_bounded_size() {
     assert_eq!(by_model(laptop.read()), laptop.database.totals);
     assert!(laptop.collected.sessions.len() > 64);
 
-    let mut sizes = Sizes(Vec::new());
-    let error = Opencode.read(&laptop.environment(), &Cursors::default(), &mut sizes).unwrap_err();
+    let sizes = Sizes(Default::default());
+    let error = Opencode.read(&laptop.environment(), &Cursors::default(), &sizes).unwrap_err();
     assert!(error.to_string().contains("the disk is full"));
-    assert!(matches!(sizes.0[..], [250..450, 250..450]), "{:?}", sizes.0);
+    let sizes = sizes.0.into_inner().unwrap();
+    assert!(matches!(sizes[..], [250..450, 250..450]), "{sizes:?}");
 }
