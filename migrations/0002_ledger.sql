@@ -98,8 +98,8 @@ create table requests (
     state          smallint not null,
     from_total     boolean not null,
     compaction     boolean not null,
-    -- It named a record that it replaces.
-    paired         boolean not null,
+    -- The id of the record that it replaces. Empty when there is none.
+    replaces       bytea not null,
     -- Kind, name id, count and failures of each component it called, as varints: a few bytes a call.
     calls          bytea not null
 );
@@ -121,6 +121,9 @@ create table usage_quarters (
     billing        smallint not null,
     price_source   smallint not null,
     arrival        smallint not null,
+    service_tier   smallint not null,
+    -- Which of the ranges in `PROMPT_BANDS` the prompts' lengths fall in, from 0.
+    prompt_band    smallint not null,
     last_at        timestamptz not null,
     requests       bigint not null,
     uncached_input bigint not null,
@@ -132,8 +135,11 @@ create table usage_quarters (
     list_cost      bigint not null,
     prompts        bigint not null,
     tool_calls     bigint not null,
+    -- The part of `cache_write` that lives an hour.
+    cache_write_1h bigint not null,
+    web_searches   bigint not null,
     primary key (user_id, at, session_key, model_id, project_id, branch_id, agent_id, command_id, skill_id,
-                 harness, billing, price_source, arrival)
+                 harness, billing, price_source, arrival, service_tier, prompt_band)
 ) with (fillfactor = 90);
 create index on usage_quarters (at);
 create index on usage_quarters (session_key);

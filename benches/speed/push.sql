@@ -10,12 +10,12 @@ select * from organisation;
 select s.*, n.text from sessions s left join names n on n.id = s.project_id where user_id = :user and key = 1;
 insert into requests
 select gen_random_uuid(), now(), 1, 9000, 9000, 0, :user, 1, 1, 1, 1, 1, 0, 0, 3, 50000, 2000, 0, 400, 0,
-       0, 0, 1, 1, 0, 2, 0, 0, 0, 0, false, false, false, '\x010c020100'
+       0, 0, 1, 1, 0, 2, 0, 0, 0, 0, false, false, '', '\x010c020100'
 from generate_series(1, 3)
 on conflict do nothing returning id;
 insert into usage_quarters as r
-values (date_bin('15 minutes', now(), '2000-01-01Z'), 1, :user, 1, 1, 1, 1, 0, 0, 1, 0, 2, 0, now(),
-        3, 9, 150000, 6000, 1200, 0, 27000, 27000, 0, 3)
+values (date_bin('15 minutes', now(), '2000-01-01Z'), 1, :user, 1, 1, 1, 1, 0, 0, 1, 0, 2, 0, 0, 0, now(),
+        3, 9, 150000, 6000, 1200, 0, 27000, 27000, 0, 3, 0, 0)
 on conflict on constraint usage_quarters_pkey do update
 set last_at = excluded.last_at, requests = r.requests + 3, uncached_input = r.uncached_input + 9,
     cache_read = r.cache_read + 150000, cache_write = r.cache_write + 6000, output = r.output + 1200,

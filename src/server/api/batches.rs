@@ -34,5 +34,5 @@ pub fn routes() -> Routes {
     }))),
 )]
 async fn push_batch(State(app): State<App>, caller: Caller, body: Bytes) -> Result<Json<BatchAnswer>> {
-    ledger::ingest(&app, &caller, &body).await.map(Json)
+    ledger::ingest(&app, &caller, body).await.map(Json)
 }

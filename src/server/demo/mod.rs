@@ -35,7 +35,8 @@ pub async fn populate(app: &App, operator: &Admin) -> Result<()> {
         let caller = Caller { user_id, email: company.email(person), ..Caller::clone(operator) };
         for start in (0..company.days).step_by(DAYS_PER_BATCH as usize) {
             let batch = company.batch(person, start..start + DAYS_PER_BATCH);
-            ledger::ingest(app, &caller, &serde_json::to_vec(&batch).map_err(anyhow::Error::from)?).await?;
+            ledger::ingest(app, &caller, serde_json::to_vec(&batch).map_err(anyhow::Error::from)?.into())
+                .await?;
         }
     }
     sqlx::raw_sql("analyze").execute(&app.database.main).await?;

@@ -1,7 +1,6 @@
 //! Money beyond a single request: the organisation's terms and seats, closing a month, and the reports on them.
 
 pub mod catalogue;
-mod cells;
 mod checks;
 pub mod costs;
 pub mod explain;

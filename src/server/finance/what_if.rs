@@ -9,11 +9,11 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::cells::{self, Cell, Cuts};
 use super::current_book;
 use super::restatements::RecordedModel;
 use crate::protocol::usage::{Billing, Dimension, PriceSource};
 use crate::protocol::{Money, Page, ServiceTier, Tokens};
+use crate::server::ledger::query::cells::{self, Cell, Cuts};
 use crate::server::ledger::query::{Filter, Grouping, Slice};
 use crate::server::org::Caller;
 use crate::server::paging::Paging;

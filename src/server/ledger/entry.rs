@@ -24,6 +24,7 @@ pub struct Entry {
     pub project: Option<String>,
     /// What reports call its model. Empty until stored.
     pub model_name: String,
+    /// Its `replaces` is the ledger's id for that record.
     pub request: Request,
     pub price: Price,
     pub(super) device: i32,
@@ -44,6 +45,10 @@ impl Entry {
         } else {
             self.project = self.project.take().or(other.project);
         }
+    }
+
+    pub(super) fn replaces(&self) -> Option<Uuid> {
+        self.request.replaces.as_deref()?.parse().ok()
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
@@ -95,7 +100,7 @@ impl Entry {
             state: State::Live,
             from_total: request.from_total,
             compaction: request.compaction,
-            paired: request.replaces.is_some(),
+            replaces: self.replaces().map(Into::into).unwrap_or_default(),
             calls: StoredCall::encode(calls.collect()),
         }
     }
@@ -161,7 +166,7 @@ fn request_of(row: &Row, dictionary: &Dictionary) -> Request {
         prompts: row.prompts as u16,
         calls: calls.collect(),
         revision: row.revision as u8,
-        replaces: row.paired.then(String::new),
+        replaces: Uuid::from_slice(&row.replaces).ok().map(Into::into),
         ..Request::default()
     }
 }

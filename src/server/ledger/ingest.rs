@@ -2,6 +2,8 @@
 
 use std::collections::hash_map::Entry as Slot;
 
+use anyhow::Context;
+use axum::body::Bytes;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use sqlx::{Connection, PgConnection};
@@ -20,12 +22,18 @@ use crate::server::throttle::Work;
 use crate::server::{App, Result};
 
 /// Stores a batch as the caller's. When this returns, it is on disk and in every rollup.
-pub async fn ingest(app: &App, caller: &Caller, body: &[u8]) -> Result<BatchAnswer> {
+pub async fn ingest(app: &App, caller: &Caller, body: Bytes) -> Result<BatchAnswer> {
     caller.require(Scope::Upload)?;
-    let _turn = app.throttle.turn(caller.user_id, Work::Push).await?;
-    let answer = retrying_deadlocks(|| attempt(app, caller, body)).await?;
-    app.metrics.count_batch(&answer);
-    Ok(answer)
+    let turn = app.throttle.turn(caller.user_id, Work::Push).await?;
+    let (app, caller) = (app.clone(), caller.clone());
+    // It goes on if the sender hangs up: a `COPY` dropped halfway would leave its connection out of step.
+    let push = tokio::spawn(async move {
+        let _turn = turn;
+        let answer = app.throttle.paced(retrying_deadlocks(|| attempt(&app, &caller, &body))).await?;
+        app.metrics.count_batch(&answer);
+        Ok(answer)
+    });
+    push.await.context("the push stopped")?
 }
 
 async fn attempt(app: &App, caller: &Caller, body: &[u8]) -> Result<BatchAnswer> {
@@ -74,10 +82,11 @@ fn entries_of(user_id: i32, batch: &mut ValidBatch) -> Vec<Entry> {
     let device = device_key(batch.device.id);
     let keys: HashMap<_, _> =
         batch.sessions.iter().map(|(id, session)| (id, session_key(session.harness, id))).collect();
-    let entry_of = |request: Request| {
-        let session = &batch.sessions[&request.session_id];
+    let entry_of = |mut request: Request| {
+        let (session, owner) = (&batch.sessions[&request.session_id], request.personal_id.then_some(user_id));
+        request.replaces = request.replaces.map(|replaced| request_key(&replaced, owner).into());
         Entry {
-            id: request_key(&request.id, request.personal_id.then_some(user_id)),
+            id: request_key(&request.id, owner),
             user_id,
             harness: session.harness,
             project: session.project.clone(),

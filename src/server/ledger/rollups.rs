@@ -18,13 +18,17 @@ pub const TABLES: [&str; 3] = ["usage_quarters", "usage_days", "call_days"];
 const USAGE_SUMS: [&str; 8] =
     ["requests", "uncached_input", "cache_read", "cache_write", "output", "reasoning", "cost", "list_cost"];
 
+/// The shortest prompt of each band that quarters keep apart: those at which the large providers' rates change.
+/// A stored format: a change needs every quarter rebuilt.
+pub const PROMPT_BANDS: [i64; 6] = [0, 100_001, 200_000, 200_001, 256_001, 272_001];
+
 /// Changes to one user's rollups.
 pub struct Rollups {
     user_id: i32,
     zone: TimeZone,
     /// Rows come in runs of one day, and finding a day's edges is slow.
     last_day: Range<Timestamp>,
-    quarters: Rollup<11, 10>,
+    quarters: Rollup<13, 12>,
     days: Rollup<6, 8>,
     calls: Rollup<4, 2>,
 }
@@ -33,7 +37,8 @@ impl Rollups {
     pub fn new(user_id: i32, zone: TimeZone) -> Self {
         let [quarters, days, calls] = TABLES;
         let day_keys = ["model_id", "project_id", "harness", "billing", "price_source", "arrival"];
-        let finer_keys = ["session_key", "branch_id", "agent_id", "command_id", "skill_id"];
+        let finer_keys =
+            ["session_key", "branch_id", "agent_id", "command_id", "skill_id", "service_tier", "prompt_band"];
         Self {
             user_id,
             zone,
@@ -41,7 +46,7 @@ impl Rollups {
             quarters: Rollup::new(
                 quarters,
                 join(day_keys, finer_keys),
-                join(USAGE_SUMS, ["prompts", "tool_calls"]),
+                join(USAGE_SUMS, ["prompts", "tool_calls", "cache_write_1h", "web_searches"]),
             ),
             days: Rollup::new(days, day_keys, USAGE_SUMS),
             calls: Rollup::new(
@@ -84,14 +89,12 @@ impl Rollups {
         self.days.count(day, day_key, sums, sign, at);
         let [branch, agent, command, skill] =
             [row.branch_id, row.agent_id, row.command_id, row.skill_id].map(i64::from);
-        let key = join(day_key, [row.session_key, branch, agent, command, skill]);
-        self.quarters.count(
-            quarter_start(at),
-            key,
-            join(sums, [row.prompts.into(), row.tool_calls.into()]),
-            sign,
-            at,
-        );
+        let band = PROMPT_BANDS.partition_point(|shortest| *shortest <= row.prompt()) as i64 - 1;
+        let key =
+            join(day_key, [row.session_key, branch, agent, command, skill, row.service_tier.into(), band]);
+        let finer_sums =
+            [row.prompts.into(), row.tool_calls.into(), row.cache_write_1h.into(), row.web_searches.into()];
+        self.quarters.count(quarter_start(at), key, join(sums, finer_sums), sign, at);
     }
 
     /// Adds the changes to the tables, and forgets them.

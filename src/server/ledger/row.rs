@@ -2,18 +2,24 @@
 
 use std::sync::LazyLock;
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use sqlx::postgres::{PgArguments, PgRow};
+use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgRow};
 use sqlx::query::Query;
-use sqlx::{AssertSqlSafe, PgConnection, Postgres, Row as _};
+use sqlx::{AssertSqlSafe, Connection, Encode, PgConnection, Postgres, Row as _};
 use uuid::Uuid;
 
 use crate::protocol::usage::{Arrival, Billing, PriceSource};
 use crate::protocol::{Harness, Money};
 use crate::server::Result;
 use crate::server::pricing::Price;
+
+/// From this many rows on, `COPY` saves more than its extra statements cost.
+const ROWS_WORTH_COPYING: usize = 100;
+/// Postgres's signature, no flags and no extension.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 
 /// Only a live row is counted. The others keep their id from being counted later.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, sqlx::Type)]
@@ -28,7 +34,7 @@ pub enum State {
     Voided = 3,
 }
 
-/// Lists the columns once, for the struct, the SQL and the bound arrays.
+/// Lists the columns once, for the struct, the SQL, the bound arrays and `COPY`.
 macro_rules! columns {
     ($($name:ident: $type:ty,)*) => {
         #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +52,12 @@ macro_rules! columns {
 
         fn bind_arrays<'q>(query: Query<'q, Postgres, PgArguments>, rows: &[&Row]) -> Query<'q, Postgres, PgArguments> {
             query$(.bind(rows.iter().map(|row| &row.$name).collect::<Vec<_>>()))*
+        }
+
+        fn write_tuple(row: &Row, data: &mut PgArgumentBuffer) -> sqlx::Result<()> {
+            data.extend((NAMES.len() as i16).to_be_bytes());
+            $(write_field(&row.$name, data)?;)*
+            Ok(())
         }
     };
 }
@@ -83,7 +95,7 @@ columns! {
     state: State,
     from_total: bool,
     compaction: bool,
-    paired: bool,
+    replaces: Vec<u8>,
     calls: Vec<u8>,
 }
 
@@ -116,6 +128,12 @@ impl StoredCall {
 impl Row {
     pub fn time(&self) -> Timestamp {
         self.at.to_jiff()
+    }
+
+    /// As `Quantity::prompt`.
+    pub fn prompt(&self) -> i64 {
+        let input = [self.uncached_input, self.cache_read, self.cache_write_5m, self.cache_write_1h];
+        if self.from_total { 0 } else { input.into_iter().map(i64::from).sum() }
     }
 
     pub fn price(&self) -> Price {
@@ -163,12 +181,52 @@ pub fn device_key(id: Uuid) -> i32 {
 }
 
 /// Inserts the rows whose ids are free, and returns those ids.
-pub async fn insert_new(transaction: &mut PgConnection, mut rows: Vec<&Row>) -> Result<Vec<Uuid>> {
+pub async fn insert_new(transaction: &mut PgConnection, mut rows: Vec<&Row>) -> Result<HashSet<Uuid>> {
     // In id order, two pushes that share ids wait for each other instead of deadlocking.
-    rows.sort_unstable_by_key(|row| row.id);
+    rows.sort_unstable_by_key(|row| row.id.as_u128());
+    if rows.len() >= ROWS_WORTH_COPYING {
+        let taken = sqlx::query_scalar("select id from requests where id = any($1)").persistent(false);
+        let taken = taken.bind(Vec::from_iter(rows.iter().map(|row| row.id)));
+        let taken: HashSet<Uuid> = taken.fetch_all(&mut *transaction).await?.into_iter().collect();
+        rows.retain(|row| !taken.contains(&row.id));
+        if rows.is_empty() || copy(transaction, &rows).await? {
+            return Ok(rows.iter().map(|row| row.id).collect());
+        }
+    }
     let sql = AssertSqlSafe(format!("{} on conflict do nothing returning id", *INSERT));
     let inserted = bind_arrays(sqlx::query(sql), &rows).fetch_all(transaction).await?;
     Ok(inserted.iter().map(|row| row.get(0)).collect())
+}
+
+/// Inserts nothing, and says so, if another user's push has just taken one of the ids.
+async fn copy(transaction: &mut PgConnection, rows: &[&Row]) -> sqlx::Result<bool> {
+    let mut savepoint = transaction.begin().await?;
+    let copied = async {
+        let sql = format!("copy requests ({}) from stdin (format binary)", NAMES.join(", "));
+        let mut copy = savepoint.copy_in_raw(&sql).await?;
+        let mut data = PgArgumentBuffer::default();
+        data.extend(COPY_HEADER);
+        rows.iter().try_for_each(|row| write_tuple(row, &mut data))?;
+        data.extend((-1_i16).to_be_bytes());
+        copy.send(data.as_slice()).await?;
+        copy.finish().await
+    };
+    match copied.await {
+        Ok(_) => savepoint.commit().await.map(|()| true),
+        Err(sqlx::Error::Database(error)) if error.is_unique_violation() => {
+            savepoint.rollback().await.map(|()| false)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn write_field(value: &impl for<'q> Encode<'q, Postgres>, data: &mut PgArgumentBuffer) -> sqlx::Result<()> {
+    data.extend([0; 4]);
+    let start = data.len();
+    _ = value.encode_by_ref(data).map_err(sqlx::Error::Encode)?;
+    let length = (data.len() - start) as i32;
+    data[start - 4..start].copy_from_slice(&length.to_be_bytes());
+    Ok(())
 }
 
 /// The caller holds the lock of every row's owner.

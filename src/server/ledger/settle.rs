@@ -11,7 +11,7 @@ use super::Entry;
 use super::account::Terms;
 use super::dictionary::Dictionary;
 use super::rollups::Rollups;
-use super::row::{self, Row, State, request_key};
+use super::row::{self, Row, State};
 use crate::server::Result;
 
 #[derive(Default)]
@@ -21,7 +21,6 @@ pub struct Outcome {
 }
 
 /// Two records of one request.
-#[derive(Clone, Copy, PartialEq)]
 struct Pair {
     better: Uuid,
     worse: Uuid,
@@ -42,8 +41,7 @@ pub async fn settle(
         entry.price = terms.book.price(user_id, entry.harness, &entry.request, None);
     }
     let (offered, pairs) = offer(&entries, dictionary);
-    let fresh: HashSet<_> =
-        row::insert_new(transaction, offered.iter().collect()).await?.into_iter().collect();
+    let fresh = row::insert_new(transaction, offered.iter().collect()).await?;
     let (inserted, taken): (Vec<_>, Vec<_>) = offered.into_iter().partition(|row| fresh.contains(&row.id));
     let found = row::load(transaction, &Vec::from_iter(taken.iter().map(|row| row.id))).await?;
 
@@ -71,18 +69,16 @@ pub async fn settle(
 /// The rows to insert: each entry, unless another replaces it, and a marker for each replaced id.
 fn offer(entries: &[Entry], dictionary: &Dictionary) -> (Vec<Row>, Vec<Pair>) {
     let mut rows: Vec<_> = entries.iter().map(|entry| entry.encode(dictionary)).collect();
-    let mut markers = HashMap::default();
+    let (mut markers, mut named) = (HashMap::default(), HashMap::default());
     let mut pairs = Vec::new();
     for (entry, row) in entries.iter().zip(&rows) {
-        if let Some(replaced) = &entry.request.replaces {
-            let worse = request_key(replaced, entry.request.personal_id.then_some(entry.user_id));
-            // Of two records that name each other, the first stands.
-            if markers.contains_key(&entry.id) && pairs.contains(&Pair { better: worse, worse: entry.id }) {
-                continue;
-            }
-            pairs.push(Pair { better: entry.id, worse });
-            markers.insert(worse, Row { id: worse, state: State::Replaced, ..row.clone() });
-        }
+        // Of two records that name each other, the first stands.
+        let Some(worse) = entry.replaces().filter(|worse| named.get(worse) != Some(&entry.id)) else {
+            continue;
+        };
+        named.insert(entry.id, worse);
+        pairs.push(Pair { better: entry.id, worse });
+        markers.insert(worse, Row { id: worse, state: State::Replaced, replaces: Vec::new(), ..row.clone() });
     }
     rows.retain(|row| !markers.contains_key(&row.id));
     rows.extend(markers.into_values());
@@ -108,7 +104,7 @@ async fn retire(
         };
         if own_and_live(worse) {
             let state = state_now(better).await?;
-            let already_lost_to_it = state == State::Replaced && worse.paired;
+            let already_lost_to_it = state == State::Replaced && worse.replaces == better.id.as_bytes();
             if state != State::Yielded && !already_lost_to_it {
                 retired.insert(worse.id, State::Replaced);
             }

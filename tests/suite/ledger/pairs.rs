@@ -89,3 +89,19 @@ fn two_records_that_name_each_other_count_once() {
         assert_eq!(server.totals("")["requests"], 2);
     }
 }
+
+#[test]
+fn of_a_chain_of_records_only_the_best_counts_in_any_order() {
+    let server = Server::start();
+    for (case, order) in ORDERS.into_iter().enumerate() {
+        let id = |link: usize| format!("{case}-{link}");
+        let record = |link: usize| {
+            with(request(&id(link + 1), NOON, 10 + link as u64), json!({ "replaces": id(link) }))
+        };
+        for link in order {
+            server.push(&server.admin, &[record(link)]);
+        }
+        assert_eq!(server.totals("")["output_tokens"], 12 * (case + 1), "{order:?}");
+    }
+    server.assert_rollups_equal_the_ledger();
+}

@@ -42,7 +42,7 @@ fn varied(prefix: &str, provider: &str, model: &str, without_cache: bool) -> Vec
         let at = Timestamp::from_second(random.i64(1_772_000_000..1_775_000_000)).unwrap();
         let [fresh, read, short, long, output] =
             [100_000, 250_000, 9000, 9000, 5000].map(|most| random.u64(0..most));
-        let edge = [200_000, 200_001, 272_000, 272_001].get(index);
+        let edge = [100_000, 100_001, 200_000, 200_001, 272_000, 272_001].get(index);
         let (fresh, read) = edge.map_or((fresh, read), |prompt| (0, prompt - short - long));
         let tokens = match without_cache {
             true => json!({ "uncached_input": fresh + read + short + long, "output": output }),
@@ -66,8 +66,15 @@ fn assert_same_but_for_rounding(compared: &Value, ledger: &Value) {
 
 #[test]
 fn a_what_if_equals_what_the_ledger_charges_for_those_very_requests() {
+    // The rollups keep prompts apart at the first length, and not at the second.
+    for above_tokens in [100_000, 123_456] {
+        assert_what_ifs_equal_the_ledger(above_tokens);
+    }
+}
+
+fn assert_what_ifs_equal_the_ledger(above_tokens: u64) {
     let server = Server::start();
-    let band = json!({ "above_tokens": 123_456, "usd_per_mtok": flat_rates("3") });
+    let band = json!({ "above_tokens": above_tokens, "usd_per_mtok": flat_rates("3") });
     let price = json!({ "model": "gpt-5.4", "since": "2026-03-10", "until": "2026-03-20", "usd_per_mtok": flat_rates("1"), "long_context": [band] });
     server.post("/v1/prices", price);
     change(&server, "POST", "/v1/discounts", json!({ "percent": "7.5", "since": "2026-03-05" }));
@@ -109,4 +116,20 @@ fn a_band_that_exists_only_in_mid_period_is_honoured() {
     server.push(&server.admin, &varied("actual", "acme", "m", false));
     let compared = server.get("/v1/reports/what-if?on_model=m&on_provider=acme").json();
     assert_same_but_for_rounding(&compared["totals"], &server.totals(""));
+}
+
+#[test]
+fn only_the_ends_of_a_period_are_read_from_the_ledger() {
+    let server = Server::start();
+    let mut requests = varied("actual", "openai", "gpt-5.4", false);
+    requests.iter_mut().step_by(3).for_each(|request| request["service_tier"] = "batch".into());
+    server.push(&server.admin, &requests);
+    let answers = || {
+        ["what-if?on_model=claude-haiku-5-5&group_by=agent", "caching?group_by=model"]
+            .map(|report| server.get(&format!("/v1/reports/{report}")).json())
+    };
+    let before = answers();
+    assert_eq!(before[0]["totals"]["cost_usd"], server.totals("")["cost_usd"]);
+    server.database.sql("delete from requests where at between '2026-03-01' and '2026-03-28'");
+    assert_eq!(answers(), before);
 }

@@ -189,7 +189,6 @@ async fn calls(pool: &PgPool, slice: &Slice) -> Result<Tallies> {
 
     let mut sql = Sql::new("select harness, u.user_id, u.at, calls");
     slice.push_from(&mut sql, "requests", &[plan.quarters, plan.ledger].concat(), false);
-    sql.push(" and u.state = 0");
     let mut rows =
         sql.build_query_as::<(i16, i32, jiff_sqlx::Timestamp, Vec<u8>)>().persistent(false).fetch(pool);
     while let Some((harness, user_id, at, calls)) = rows.try_next().await? {

@@ -18,7 +18,7 @@ const CHUNKS_PER_DICTIONARY: usize = 100;
 
 fn select(slice: &Slice) -> Sql {
     let mut sql = Sql::new(format!("select {}", *COLUMNS));
-    slice.push_requests(&mut sql, false);
+    slice.push_from(&mut sql, "requests", &[slice.period], false);
     sql.push(" order by u.at, u.id");
     sql
 }

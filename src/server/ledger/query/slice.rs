@@ -137,13 +137,7 @@ impl Slice {
         narrower
     }
 
-    /// Writes `from requests u where …` for the slice's counted rows, with `m.team_id` if `with_team`.
-    pub fn push_requests(&self, sql: &mut Sql, with_team: bool) {
-        self.push_from(sql, "requests", &[self.period], with_team);
-        sql.push(" and u.state = 0");
-    }
-
-    /// Writes `from <table> u where …` for the slice's rows within `periods`.
+    /// Writes `from <table> u where …` for the slice's counted rows within `periods`, with `m.team_id` if `with_team`.
     pub(super) fn push_from(&self, sql: &mut Sql, table: &str, periods: &[Period], with_team: bool) {
         sql.push(format_args!(" from {table} u"));
         if with_team || self.conditions.iter().any(|(column, _)| *column == TEAM) {
@@ -155,7 +149,7 @@ impl Slice {
             push_bound(sql, ">=", period.start, Period::ALL.start);
             push_bound(sql, "<", period.end, Period::ALL.end);
         }
-        sql.push(")");
+        sql.push(if table == "requests" { ") and u.state = 0" } else { ")" });
         for (column, values) in &self.conditions {
             sql.push(format_args!(" and {} = any(", expression(column)));
             match *column {

@@ -101,9 +101,6 @@ impl Sums<'_> {
             Source::Ledger => "requests",
         };
         self.slice.push_from(sql, table, periods, self.keys.contains(&TEAM));
-        if source == Source::Ledger {
-            sql.push(" and u.state = 0");
-        }
         let groups = self.keys.len() + usize::from(!self.edges.is_empty());
         match groups {
             0 => sql.push(" having count(*) > 0"),
