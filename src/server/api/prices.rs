@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{Output, fetch_page_or_csv};
+use super::csv::{Output, fetch_page_or_csv, page_or_csv};
 use super::extract::{Body, Query};
 use crate::protocol::Page;
 use crate::protocol::usage::{Measures, UsageRow};
@@ -65,9 +65,8 @@ async fn list_prices(
     caller: Caller,
     Query((paging, output)): Query<(Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller) = (&app, &caller);
-    let fetch = |paging| async move { terms::list::<ContractPrice>(app, caller, &paging).await };
-    fetch_page_or_csv("prices", PRICE_COLUMNS, paging, output, fetch).await
+    let prices = terms::list::<ContractPrice>(&app, &caller).await?;
+    page_or_csv("prices", PRICE_COLUMNS, prices, &paging, output).await
 }
 
 /// Add a contract price
@@ -114,16 +113,9 @@ async fn list_discounts(
     caller: Caller,
     Query((paging, output)): Query<(Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller) = (&app, &caller);
-    let fetch = |paging| async move { terms::list::<Discount>(app, caller, &paging).await };
-    fetch_page_or_csv(
-        "discounts",
-        &["id", "provider", "model", "percent", "since", "until"],
-        paging,
-        output,
-        fetch,
-    )
-    .await
+    let discounts = terms::list::<Discount>(&app, &caller).await?;
+    let columns = &["id", "provider", "model", "percent", "since", "until"];
+    page_or_csv("discounts", columns, discounts, &paging, output).await
 }
 
 /// Add a discount
@@ -170,9 +162,9 @@ async fn list_aliases(
     caller: Caller,
     Query((paging, output)): Query<(Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller) = (&app, &caller);
-    let fetch = |paging| async move { terms::list::<Alias>(app, caller, &paging).await };
-    fetch_page_or_csv("aliases", &["id", "recorded_model", "provider", "model"], paging, output, fetch).await
+    let aliases = terms::list::<Alias>(&app, &caller).await?;
+    let columns = &["id", "recorded_model", "provider", "model"];
+    page_or_csv("aliases", columns, aliases, &paging, output).await
 }
 
 /// Add an alias

@@ -5,7 +5,7 @@ use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{Output, fetch_page_or_csv};
+use super::csv::{Output, page_or_csv};
 use super::extract::{Body, Query};
 use crate::protocol::Page;
 use crate::server::finance::seats::{self, Seat};
@@ -29,16 +29,8 @@ async fn list_seats(
     caller: Caller,
     Query((paging, output)): Query<(Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller) = (&app, &caller);
-    let fetch = |paging| async move { seats::list(app, caller, &paging).await };
-    fetch_page_or_csv(
-        "seats",
-        &["id", "user", "plan", "usd_per_month", "harness", "provider", "since", "until"],
-        paging,
-        output,
-        fetch,
-    )
-    .await
+    let columns = &["id", "user", "plan", "usd_per_month", "harness", "provider", "since", "until"];
+    page_or_csv("seats", columns, seats::list(&app, &caller).await?, &paging, output).await
 }
 
 /// Add a seat

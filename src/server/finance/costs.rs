@@ -179,7 +179,7 @@ async fn current_sheet(app: &App, caller: &Caller, range: MonthRange, teams: &[T
     }
 
     let memberships = memberships(app).await?;
-    for seat in seats::visible(app, caller).await? {
+    for seat in seats::list(app, caller).await? {
         let held = memberships.get(&seat.user).map_or(&[][..], Vec::as_slice);
         for (day, seat_fees_usd) in range.months().flat_map(|month| seat.daily_fees(month)) {
             let team_id = held.iter().find(|(days, _)| days.contains(&day)).map(|(_, team_id)| *team_id);

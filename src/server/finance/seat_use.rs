@@ -48,7 +48,7 @@ pub async fn report(
 ) -> Result<Page<SeatUseRow, SeatUse>> {
     let (window, zone) = (paging.window()?, caller.organisation.zone()?);
     let range = months.range(&zone)?;
-    let seats = seats::visible(app, caller).await?;
+    let seats = seats::list(app, caller).await?;
     let mut rows = HashMap::default();
     let mut covers = HashMap::<&str, Vec<(i32, Cover)>>::default();
     for seat in &seats {

@@ -14,7 +14,6 @@ use super::restatements::Extent;
 use super::{Month, PriceChange, checks};
 use crate::protocol::{Harness, Money};
 use crate::server::org::{Admin, Caller, Reach, users};
-use crate::server::paging::{List, Paging};
 use crate::server::pricing::terms::{Cover, days};
 use crate::server::{App, Error, Result};
 
@@ -88,11 +87,7 @@ impl Seat {
 }
 
 /// Everyone's for those who may read everyone's usage, else the caller's own.
-pub async fn list(app: &App, caller: &Caller, paging: &Paging) -> Result<List<Seat>> {
-    paging.list(visible(app, caller).await?)
-}
-
-pub async fn visible(app: &App, caller: &Caller) -> Result<Vec<Seat>> {
+pub async fn list(app: &App, caller: &Caller) -> Result<Vec<Seat>> {
     let only_user = (caller.reach()? != Reach::Everyone).then_some(caller.user_id);
     load(&app.database.main, only_user, None).await
 }

@@ -10,7 +10,6 @@ use sqlx::{PgConnection, PgExecutor};
 use super::restatements::Extent;
 use super::{PriceChange, checks};
 use crate::server::org::{Admin, Caller, Scope};
-use crate::server::paging::{List, Paging};
 use crate::server::pricing::terms::{Alias, ContractPrice, Discount, TokenRates};
 use crate::server::{App, Error, Result};
 
@@ -28,9 +27,9 @@ pub trait Term: Serialize + DeserializeOwned + Send + Sync + Unpin + 'static {
     fn extent(&self) -> Extent;
 }
 
-pub async fn list<T: Term>(app: &App, caller: &Caller, paging: &Paging) -> Result<List<T>> {
+pub async fn list<T: Term>(app: &App, caller: &Caller) -> Result<Vec<T>> {
     caller.require(Scope::ReadAll)?;
-    paging.list(load(&app.database.main, None).await?)
+    load(&app.database.main, None).await
 }
 
 pub async fn create<T: Term>(app: &App, admin: &Admin, mut term: T) -> Result<T> {

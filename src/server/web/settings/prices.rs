@@ -9,7 +9,7 @@ use crate::server::finance::terms::{self, Term};
 use crate::server::finance::{explain, restatements};
 use crate::server::ledger::query::Filter;
 use crate::server::org::Admin;
-use crate::server::paging::{MAX_LIMIT, Paging};
+use crate::server::paging::Paging;
 use crate::server::pricing::terms::{Alias, ContractPrice, Discount, TokenRates};
 use crate::server::web::pages::coverage::unpriced_table;
 use crate::server::web::parts::{Cell, Columns, Field, Form, Notice, Page, Posted, Table, Tone};
@@ -26,18 +26,14 @@ const RATES: [Rate; 5] = [
     ("output", "Output", |rates| rates.output),
 ];
 
-async fn all<T: Term>(app: &App, admin: &Admin) -> Result<Vec<T>> {
-    Ok(terms::list(app, admin, &Paging::first(MAX_LIMIT)).await?.data)
-}
-
 pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
     let (page, admin) = frame(&visit)?;
     let (app, ever, first) = (&visit.app, Filter::default(), Paging::first(PAGE_ROWS));
     let (unpriced, prices, discounts, aliases, restating) = tokio::try_join!(
         explain::unpriced(app, &admin, &ever, &first),
-        all(app, &admin),
-        all(app, &admin),
-        all(app, &admin),
+        terms::list(app, &admin),
+        terms::list(app, &admin),
+        terms::list(app, &admin),
         restatements::list(app, &admin, &first),
     )?;
     let busy = restating.data.iter().any(|restatement| restatement.finished_at.is_none());
@@ -192,7 +188,7 @@ async fn read_price(app: &App, admin: &Admin, id: Option<i32>, posted: &Posted) 
         service_tier: Option<ServiceTier>,
     }
 
-    let old = all::<ContractPrice>(app, admin)
+    let old = terms::list::<ContractPrice>(app, admin)
         .await?
         .into_iter()
         .find(|price| Some(price.id) == id)

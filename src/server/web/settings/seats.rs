@@ -10,7 +10,7 @@ use crate::server::web::visit::Visit;
 
 pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
     let (page, admin) = frame(&visit)?;
-    let listed = seats::list(&visit.app, &admin, &visit.paging()).await?;
+    let listed = visit.paging().list(seats::list(&visit.app, &admin).await?)?;
     let old = editing(&visit, "seat", &listed.data, |seat| seat.id);
     let harnesses = Harness::iter().map(|harness| (harness, harness.label()));
     let fields = [

@@ -53,7 +53,7 @@ struct Statement {
 pub async fn download(app: &App, caller: &Caller, filter: &Filter) -> Result<Response> {
     let zone = filter.zone(&caller.organisation)?;
     let period = filter.period(&zone)?;
-    let seats = seats::visible(app, caller).await?;
+    let seats = seats::list(app, caller).await?;
     let daily = Grouping::by(DIMENSIONS).every(BucketWidth::Day);
     let mut usage = Box::pin(query::stream_usage(app, caller, filter, &daily).await?);
     let first = usage.try_next().await?;
