@@ -1,10 +1,9 @@
-use axum::Json;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{self, Format, Output};
+use super::csv::{Output, fetch_page_or_csv};
 use super::extract::Query;
 use crate::protocol::Page;
 use crate::server::org::Admin;
@@ -36,13 +35,6 @@ async fn list_audit_entries(
     admin: Admin,
     Query((filter, paging, output)): Query<(AuditFilter, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| {
-        let (app, admin, filter) = (app.clone(), admin.clone(), filter.clone());
-        async move { audit::list(&app, &admin, &filter, &paging).await }
-    };
-    let columns = &["id", "at", "actor", "action", "detail"];
-    match output.format {
-        Format::Json => Ok(Json(fetch(paging).await?).into_response()),
-        Format::Csv => csv::download_fields("audit", columns, csv::every_page(fetch)).await,
-    }
+    let fetch = move |paging| async move { audit::list(&app, &admin, &filter, &paging).await };
+    fetch_page_or_csv("audit", &["id", "at", "actor", "action", "detail"], paging, output, fetch).await
 }

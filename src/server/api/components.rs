@@ -48,7 +48,6 @@ async fn list_components(
     caller: Caller,
     Query((query, paging, output)): Query<(ComponentQuery, Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller, query) = (&app, &caller, &query);
-    let fetch = |paging| async move { query::components(app, caller, query, &paging).await };
+    let fetch = move |paging| async move { query::components(&app, &caller, &query, &paging).await };
     fetch_page_or_csv("components", COLUMNS, paging, output, fetch).await
 }

@@ -103,7 +103,7 @@ pub async fn download<Row: Send + 'static>(
 
 /// As [`download`], with each cell taken from the row's JSON field of that name, or `outer.inner`.
 /// Slower, and fine for lists.
-pub async fn download_fields<Row: Serialize + Send + 'static>(
+async fn download_fields<Row: Serialize + Send + 'static>(
     name: &'static str,
     columns: &[&str],
     rows: impl Stream<Item = Result<Row>> + Send + 'static,
@@ -118,19 +118,19 @@ pub async fn download_fields<Row: Serialize + Send + 'static>(
     .await
 }
 
-/// Rows that are already in memory, for [`download`] or [`download_fields`].
+/// Rows that are already in memory, for [`download`].
 pub fn listed<Row>(rows: Vec<Row>) -> impl Stream<Item = Result<Row>> {
     stream::iter(rows).map(Ok)
 }
 
 /// Every row of a paged list, a page at a time.
-pub fn every_page<Row, Totals, F: Future<Output = Result<Page<Row, Totals>>>>(
-    fetch: impl Fn(Paging) -> F,
+fn every_page<Row, Totals, F: Future<Output = Result<Page<Row, Totals>>>>(
+    fetch: impl FnOnce(Paging) -> F + Clone,
 ) -> impl Stream<Item = Result<Row>> {
     async_stream::try_stream! {
         let mut next = Some(Paging::first(MAX_LIMIT));
         while let Some(paging) = next {
-            let page = fetch(paging).await?;
+            let page = fetch.clone()(paging).await?;
             next = page.next_page.map(|page| Paging { limit: Some(MAX_LIMIT), page: Some(page) });
             for row in page.data {
                 yield row;
@@ -153,21 +153,22 @@ pub async fn page_or_csv<Row: Serialize + Send + 'static>(
     }
 }
 
-/// A short list that is fetched by page: the page asked for as JSON, or all of them as CSV.
+/// A list that is fetched by page: the page asked for as JSON, or all of them streamed as CSV.
+/// The stream outlives the handler, so `fetch` owns what it needs and is cloned for each page.
 pub async fn fetch_page_or_csv<Row, Totals, F>(
     name: &'static str,
     columns: &[&str],
     paging: Paging,
     output: Output,
-    fetch: impl Fn(Paging) -> F,
+    fetch: impl FnOnce(Paging) -> F + Clone + Send + 'static,
 ) -> Result<Response>
 where
     Row: Serialize + Send + 'static,
-    Totals: Serialize,
-    F: Future<Output = Result<Page<Row, Totals>>>,
+    Totals: Serialize + Send + 'static,
+    F: Future<Output = Result<Page<Row, Totals>>> + Send + 'static,
 {
     match output.format {
         Format::Json => Ok(axum::Json(fetch(paging).await?).into_response()),
-        Format::Csv => download_fields(name, columns, listed(every_page(fetch).try_collect().await?)).await,
+        Format::Csv => download_fields(name, columns, every_page(fetch)).await,
     }
 }

@@ -73,8 +73,8 @@ async fn get_cost_report(
     caller: Caller,
     Query((months, grouping, paging, output)): Query<(Months, CostGrouping, Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller) = (&app, &caller);
-    let fetch = |paging| async move { costs::report(app, caller, months, grouping.group_by, &paging).await };
+    let fetch =
+        move |paging| async move { costs::report(&app, &caller, months, grouping.group_by, &paging).await };
     fetch_page_or_csv("costs", COST_COLUMNS, paging, output, fetch).await
 }
 
@@ -91,8 +91,7 @@ async fn get_seat_report(
     caller: Caller,
     Query((months, paging, output)): Query<(Months, Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller) = (&app, &caller);
-    let fetch = |paging| async move { seat_use::report(app, caller, months, &paging).await };
+    let fetch = move |paging| async move { seat_use::report(&app, &caller, months, &paging).await };
     fetch_page_or_csv("seats", SEAT_COLUMNS, paging, output, fetch).await
 }
 
@@ -108,11 +107,10 @@ async fn get_what_if(
     caller: Caller,
     Query((other, filter, groups, paging, output)): Query<(OtherModel, Filter, Groups, Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller, filter, other, groups) = (&app, &caller, &filter, &other, &groups);
-    let names = comparison_columns(groups);
+    let names = comparison_columns(&groups);
     let columns = Vec::from_iter(names.iter().map(String::as_str));
-    let fetch = |paging| async move {
-        what_if::on_model(app, caller, filter, other, &groups.group_by, &paging).await
+    let fetch = move |paging| async move {
+        what_if::on_model(&app, &caller, &filter, &other, &groups.group_by, &paging).await
     };
     fetch_page_or_csv("what-if", &columns, paging, output, fetch).await
 }
@@ -129,11 +127,11 @@ async fn get_caching_report(
     caller: Caller,
     Query((filter, groups, paging, output)): Query<(Filter, Groups, Paging, Output)>,
 ) -> Result<Response> {
-    let (app, caller, filter, groups) = (&app, &caller, &filter, &groups);
-    let names = comparison_columns(groups);
+    let names = comparison_columns(&groups);
     let columns = Vec::from_iter(names.iter().map(String::as_str));
-    let fetch =
-        |paging| async move { what_if::without_cache(app, caller, filter, &groups.group_by, &paging).await };
+    let fetch = move |paging| async move {
+        what_if::without_cache(&app, &caller, &filter, &groups.group_by, &paging).await
+    };
     fetch_page_or_csv("caching", &columns, paging, output, fetch).await
 }
 

@@ -51,14 +51,8 @@ async fn list_sessions(
     caller: Caller,
     Query((filter, query, paging, output)): Query<(Filter, SessionQuery, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| {
-        let (app, caller, filter, query) = (app.clone(), caller.clone(), filter.clone(), query.clone());
-        async move { query::sessions(&app, &caller, &filter, &query, &paging).await }
-    };
-    match output.format {
-        Format::Json => Ok(Json(fetch(paging).await?).into_response()),
-        Format::Csv => csv::download_fields("sessions", SESSION_COLUMNS, csv::every_page(fetch)).await,
-    }
+    let fetch = move |paging| async move { query::sessions(&app, &caller, &filter, &query, &paging).await };
+    csv::fetch_page_or_csv("sessions", SESSION_COLUMNS, paging, output, fetch).await
 }
 
 /// One session, request by request
