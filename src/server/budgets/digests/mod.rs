@@ -2,8 +2,8 @@
 
 mod report;
 
+use jiff::Timestamp;
 use jiff::civil::Date;
-use jiff::{Timestamp, Zoned};
 use jiff_sqlx::ToSqlx;
 pub(super) use report::queue_due;
 pub use report::send_now;
@@ -129,8 +129,8 @@ impl DigestTerms {
         Ok(Self { name, group_by: Grouping::by(self.group_by).dimensions(), ..self })
     }
 
-    fn now(&self, caller: &Caller) -> Result<Zoned> {
-        Ok(Timestamp::now().to_zoned(self.filter.zone(&caller.organisation)?))
+    fn under_way(&self, caller: &Caller) -> Result<Span> {
+        Ok(Span::around(&Timestamp::now().to_zoned(self.filter.zone(&caller.organisation)?), self.every))
     }
 
     fn stored_filter(&self) -> Json<Filter> {
@@ -182,22 +182,8 @@ pub async fn create(app: &App, admin: &Admin, new: NewDigest) -> Result<Signed<D
     }
     .checked()?;
     let mut transaction = app.database.main.begin().await?;
-    let (team_ids, user_ids) = chosen_ids(&mut transaction, &terms.filter).await?;
-    let id = sqlx::query_scalar(
-        "insert into digests (name, every, hour, filter, team_ids, user_ids, group_by, top, first_day)
-         values ($1, $2, $3, $4, $5, $6, $7, $8, $9) returning id",
-    )
-    .bind(&terms.name)
-    .bind(terms.every)
-    .bind(terms.hour)
-    .bind(terms.stored_filter())
-    .bind(team_ids)
-    .bind(user_ids)
-    .bind(Json(&terms.group_by))
-    .bind(terms.top)
-    .bind(Span::around(&terms.now(admin)?, terms.every).first_day().to_sqlx())
-    .fetch_one(&mut *transaction)
-    .await?;
+    let chosen = chosen_ids(&mut transaction, &terms.filter).await?;
+    let id = store(&mut transaction, None, &terms, chosen, terms.under_way(admin)?.first_day()).await?;
     let hooked =
         webhook::set(&mut transaction, Owner::Digest(id), Some(new.webhook_url), new.signing_secret).await?;
     let detail = json!({ "id": id, "digest": terms, "webhook": hooked.summary });
@@ -210,7 +196,7 @@ pub async fn change(app: &App, admin: &Admin, id: i32, change: DigestChange) -> 
     let mut transaction = app.database.main.begin().await?;
     sqlx::query("select from digests where id = $1 for update").bind(id).execute(&mut *transaction).await?;
     let before = load_one(&mut *transaction, id).await?;
-    let (team_ids, user_ids) = match &change.filter {
+    let chosen = match &change.filter {
         Some(filter) => chosen_ids(&mut transaction, filter).await?,
         None => (before.team_ids, before.user_ids),
     };
@@ -223,24 +209,9 @@ pub async fn change(app: &App, admin: &Admin, id: i32, change: DigestChange) -> 
         top: change.top.unwrap_or(before.terms.top),
     }
     .checked()?;
-    let under_way = Span::around(&terms.now(admin)?, terms.every).first_day();
-    sqlx::query(
-        "update digests set name = $2, every = $3, hour = $4, filter = $5, team_ids = $6, user_ids = $7,
-                            group_by = $8, top = $9, first_day = $10
-         where id = $1",
-    )
-    .bind(id)
-    .bind(&terms.name)
-    .bind(terms.every)
-    .bind(terms.hour)
-    .bind(terms.stored_filter())
-    .bind(team_ids)
-    .bind(user_ids)
-    .bind(Json(&terms.group_by))
-    .bind(terms.top)
-    .bind(if terms.every == before.terms.every { before.first_day } else { under_way }.to_sqlx())
-    .execute(&mut *transaction)
-    .await?;
+    let under_way = terms.under_way(admin)?.first_day();
+    let first_day = if terms.every == before.terms.every { before.first_day } else { under_way };
+    store(&mut transaction, Some(id), &terms, chosen, first_day).await?;
     let hooked =
         webhook::set(&mut transaction, Owner::Digest(id), change.webhook_url, change.signing_secret).await?;
     let detail = json!({ "id": id, "digest": terms, "webhook": hooked.summary });
@@ -248,6 +219,40 @@ pub async fn change(app: &App, admin: &Admin, id: i32, change: DigestChange) -> 
     transaction.commit().await?;
     app.wake_jobs();
     get(app, admin, id).await
+}
+
+/// Adds a digest, or overwrites the one with `id`.
+async fn store(
+    transaction: &mut PgConnection,
+    id: Option<i32>,
+    terms: &DigestTerms,
+    (team_ids, user_ids): (Vec<i32>, Vec<i32>),
+    first_day: Date,
+) -> Result<i32> {
+    let storing = match id {
+        None => sqlx::query_scalar(
+            "insert into digests (name, every, hour, filter, team_ids, user_ids, group_by, top, first_day)
+             values ($1, $2, $3, $4, $5, $6, $7, $8, $9) returning id",
+        ),
+        Some(id) => sqlx::query_scalar(
+            "update digests set name = $2, every = $3, hour = $4, filter = $5, team_ids = $6, user_ids = $7,
+                                group_by = $8, top = $9, first_day = $10
+             where id = $1 returning id",
+        )
+        .bind(id),
+    };
+    Ok(storing
+        .bind(&terms.name)
+        .bind(terms.every)
+        .bind(terms.hour)
+        .bind(terms.stored_filter())
+        .bind(team_ids)
+        .bind(user_ids)
+        .bind(Json(&terms.group_by))
+        .bind(terms.top)
+        .bind(first_day.to_sqlx())
+        .fetch_one(transaction)
+        .await?)
 }
 
 /// Its undelivered messages go with it.

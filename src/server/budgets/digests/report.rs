@@ -54,7 +54,7 @@ async fn queue_if_due(app: &App, operator: &Caller, digest: &Stored) -> Result<(
 /// Sends the last period that has ended, and leaves the schedule as it is.
 pub async fn send_now(app: &App, admin: &Admin, id: i32) -> Result<()> {
     let digest = load_one(&app.database.main, id).await?;
-    let span = Span::around(&digest.terms.now(admin)?, digest.terms.every).previous();
+    let span = digest.terms.under_way(admin)?.previous();
     let body = describe(app, admin, &digest, &span).await?.body(app);
     let mut transaction = app.database.main.begin().await?;
     deliveries::queue(&mut transaction, digest.webhook_id, &body).await?;
