@@ -31,7 +31,12 @@ pub fn client(url: &Url, timeout: Duration) -> Agent {
     config.build().into()
 }
 
-pub fn is_loopback(url: &Url) -> bool {
+/// Whether what is sent there cannot be read on the way.
+pub fn is_private(url: &Url) -> bool {
+    url.scheme() == "https" || is_loopback(url)
+}
+
+fn is_loopback(url: &Url) -> bool {
     match url.host() {
         Some(Host::Domain(name)) => name == "localhost",
         Some(Host::Ipv4(address)) => address.is_loopback(),

@@ -20,6 +20,7 @@ pub mod org;
 pub mod paging;
 pub mod params;
 pub mod pricing;
+mod secret;
 mod settings;
 pub mod signin;
 mod throttle;

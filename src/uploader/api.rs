@@ -32,7 +32,7 @@ impl Clients {
     pub fn api(&self, login: &Login) -> anyhow::Result<Api> {
         let server = &login.server;
         ensure!(
-            server.scheme() == "https" || outbound::is_loopback(server) || login.allow_http,
+            outbound::is_private(server) || login.allow_http,
             "{server} is plain HTTP, which would expose the token: use https://, or allow it with \
              `tollbook login --allow-http` or TOLLBOOK_ALLOW_HTTP=1"
         );

@@ -11,11 +11,11 @@ use super::cadence::Span;
 use super::forecast::days_needed;
 use super::spending::{Spending, Subject};
 use super::webhook::{self, Owner, Signed, WebhookStatus};
-use super::{BudgetPeriod, Outlook, alerts, team_id};
+use super::{BudgetPeriod, Outlook, alerts};
 use crate::protocol::Money;
 use crate::protocol::usage::BucketWidth;
 use crate::server::database::Nullable;
-use crate::server::org::{Admin, Caller, Reach, Scope, audit, text, users};
+use crate::server::org::{Admin, Caller, Reach, Scope, audit, teams, text, users};
 use crate::server::{App, Error, Result};
 
 const MAX_THRESHOLDS: usize = 20;
@@ -162,7 +162,7 @@ pub async fn create(app: &App, admin: &Admin, new: NewBudget) -> Result<Signed<B
     let alert_at = checked_thresholds(new.alert_at.unwrap_or_else(|| vec![80, 100]))?;
     let mut transaction = app.database.main.begin().await?;
     let team_id = match &new.team {
-        Some(team) => Some(team_id(&mut transaction, team).await?),
+        Some(team) => Some(teams::load(&mut transaction, team).await?.id),
         None => None,
     };
     let user_id = match &new.user {

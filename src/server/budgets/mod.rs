@@ -16,8 +16,8 @@ pub use forecast::{Outlook, forecast};
 pub use spending::Subject;
 pub use webhook::{Signed, WebhookStatus};
 
-use super::org::{Caller, Organisation, text};
-use super::{App, Error, Result};
+use super::org::{Caller, Organisation};
+use super::{App, Result};
 
 /// One turn of background work. Only one server takes it at a time.
 pub async fn run_pending(app: &App) -> Result<()> {
@@ -26,10 +26,4 @@ pub async fn run_pending(app: &App) -> Result<()> {
     let alerted = alerts::check_when_rested(app, &operator).await;
     let reported = digests::queue_due(app, &operator).await;
     deliveries::start_due(app).await.and(alerted).and(reported)
-}
-
-async fn team_id(connection: &mut sqlx::PgConnection, name: &str) -> Result<i32> {
-    let name = text::name("team", name)?;
-    let id = sqlx::query_scalar("select id from teams where lower(name) = lower($1)").bind(&name);
-    id.fetch_optional(connection).await?.ok_or_else(|| Error::NotFound(format!("there is no team `{name}`")))
 }

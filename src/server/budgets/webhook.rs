@@ -10,7 +10,7 @@ use sqlx::PgConnection;
 use url::Url;
 use utoipa::ToSchema;
 
-use crate::server::{Error, Result};
+use crate::server::{Error, Result, secret};
 
 const SECRET_PREFIX: &str = "whsec_";
 const URL_BYTES: usize = 2_048;
@@ -89,8 +89,7 @@ pub(super) async fn set(
         return Ok(Hooked { summary, new_secret: None });
     }
     let url = url.ok_or_else(|| Error::invalid("`signing_secret` needs a `webhook_url`"))?;
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(anyhow::Error::msg)?;
+    let random = secret::random::<32>()?;
     sqlx::query("insert into webhooks (budget_id, digest_id, url, domain, key) values ($1, $2, $3, $4, $5)")
         .bind(budget_id)
         .bind(digest_id)

@@ -65,7 +65,7 @@ async fn find(connection: &mut PgConnection, name: &str) -> Result<Option<Team>>
     Ok(team.bind(text::name("team", name)?).fetch_optional(connection).await?)
 }
 
-async fn load(connection: &mut PgConnection, name: &str) -> Result<Team> {
+pub(in crate::server) async fn load(connection: &mut PgConnection, name: &str) -> Result<Team> {
     find(connection, name).await?.ok_or_else(|| Error::NotFound(format!("there is no team `{name}`")))
 }
 

@@ -14,7 +14,7 @@ use super::users::UserKind;
 use super::{Admin, Caller, Organisation, Scope, audit};
 use crate::protocol::account::{IssuedToken, Role};
 use crate::server::database::Nullable;
-use crate::server::{App, Error, Result};
+use crate::server::{App, Error, Result, secret};
 
 pub use super::minting::{Grant, LONGEST_DAYS, TokenRequest, create, grant};
 
@@ -351,8 +351,6 @@ async fn newest_key(transaction: &mut PgConnection) -> Result<Key> {
 }
 
 async fn add_key(transaction: &mut PgConnection) -> Result<Key> {
-    let mut secret = [0; 64];
-    getrandom::fill(&mut secret).map_err(anyhow::Error::msg)?;
     let insert = sqlx::query_as("insert into signing_keys (secret) values ($1) returning id, secret");
-    Ok(insert.bind(secret).fetch_one(transaction).await?)
+    Ok(insert.bind(secret::random::<64>()?).fetch_one(transaction).await?)
 }

@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde_json::json;
 use utoipa::ToSchema;
 
-use super::{Client, secret, sessions};
+use super::{Client, sessions};
 use crate::protocol::account::Role;
 use crate::server::org::users::{self, UserKind};
 use crate::server::org::{Admin, Scope, audit, organisation};
-use crate::server::{App, Error, Result};
+use crate::server::{App, Error, Result, secret};
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 

@@ -7,11 +7,11 @@ use serde_json::json;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::{Client, attempts, secret, sessions};
+use super::{Client, attempts, sessions};
 use crate::protocol::account::{IssuedToken, PendingLogin};
 use crate::server::org::tokens::{self, DEVICE_LIFETIME, DEVICE_SCOPES, NewToken, TokenKind};
 use crate::server::org::{Caller, audit};
-use crate::server::{App, Error, Result};
+use crate::server::{App, Error, Result, secret};
 
 const LIFETIME: SignedDuration = SignedDuration::from_mins(15);
 const POLL_SECONDS: u32 = 2;

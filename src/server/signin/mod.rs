@@ -9,7 +9,6 @@ pub mod logins;
 mod oidc;
 mod problems;
 mod redirects;
-mod secret;
 pub mod sessions;
 mod settings;
 

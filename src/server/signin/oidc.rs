@@ -17,10 +17,9 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::redirects::CALLBACK_PATH;
-use super::secret;
 use super::settings::{self, SignInSettings};
 use crate::outbound;
-use crate::server::Settings;
+use crate::server::{Settings, secret};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -161,7 +160,7 @@ struct Unreachable(#[from] anyhow::Error);
 fn send(request: HttpRequest) -> Result<HttpResponse, Unreachable> {
     let exchange = || {
         let url = Url::parse(&request.uri().to_string())?;
-        ensure!(settings::is_private(&url), "the provider names an address without https");
+        ensure!(outbound::is_private(&url), "the provider names an address without https");
         let agent = outbound::client(&url, TIMEOUT);
         let answer = match request.body().is_empty() {
             true => agent.run(agent.configure_request(request.map(drop)).max_redirects(0).build()),

@@ -59,13 +59,8 @@ pub(super) fn client_secret() -> Option<String> {
 
 fn issuer(text: &str) -> anyhow::Result<IssuerUrl> {
     let issuer = IssuerUrl::new(text.trim().trim_end_matches("/.well-known/openid-configuration").into())?;
-    anyhow::ensure!(is_private(issuer.url()), "the provider must be reached over https");
+    anyhow::ensure!(outbound::is_private(issuer.url()), "the provider must be reached over https");
     Ok(issuer)
-}
-
-/// Whether what is sent there cannot be read on the way.
-pub(super) fn is_private(url: &url::Url) -> bool {
-    url.scheme() == "https" || outbound::is_loopback(url)
 }
 
 #[derive(Clone)]

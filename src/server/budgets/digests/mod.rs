@@ -15,10 +15,10 @@ use utoipa::ToSchema;
 
 use super::cadence::Span;
 use super::webhook::{self, Owner};
-use super::{Cadence, Signed, WebhookStatus, team_id};
+use super::{Cadence, Signed, WebhookStatus};
 use crate::protocol::usage::Dimension;
 use crate::server::ledger::query::{Filter, Grouping};
-use crate::server::org::{Admin, Caller, audit, text, users};
+use crate::server::org::{Admin, Caller, audit, teams, text, users};
 use crate::server::{App, Error, Result};
 
 const MAX_TOP: i16 = 25;
@@ -268,7 +268,7 @@ pub async fn delete(app: &App, admin: &Admin, id: i32) -> Result<()> {
 async fn chosen_ids(connection: &mut PgConnection, filter: &Filter) -> Result<(Vec<i32>, Vec<i32>)> {
     let (mut team_ids, mut user_ids) = (Vec::new(), Vec::new());
     for team in &filter.team {
-        team_ids.push(if team.is_empty() { 0 } else { team_id(connection, team).await? });
+        team_ids.push(if team.is_empty() { 0 } else { teams::load(connection, team).await?.id });
     }
     for user in &filter.user {
         user_ids.push(users::id_of(&mut *connection, user).await?);

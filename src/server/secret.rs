@@ -1,4 +1,4 @@
-//! Random secrets, which are stored only as hashes.
+//! Random keys and secrets.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -17,6 +17,7 @@ pub fn generate() -> Result<String> {
     Ok(BASE64_URL_SAFE_NO_PAD.encode(random::<32>()?))
 }
 
+/// What is stored of a secret that only has to be recognised.
 pub fn hash(secret: &str) -> Vec<u8> {
     Sha256::digest(secret).to_vec()
 }
