@@ -4,6 +4,7 @@ mod cell;
 pub mod chart;
 mod filters;
 mod form;
+mod notice;
 mod page;
 mod stats;
 mod table;
@@ -14,7 +15,8 @@ use askama::Template;
 pub use cell::{Cell, Tone};
 pub use filters::{Filters, Link, Search, Switch};
 pub use form::{Field, Form, Posted};
-pub use page::{Notice, Page};
+pub use notice::Notice;
+pub use page::Page;
 pub use stats::{Stat, Stats};
 pub use table::{Columns, Source, Table};
 
