@@ -1,5 +1,6 @@
 //! Which price applies to a model and why, and which models have none.
 
+use foldhash::HashSet;
 use jiff::Timestamp;
 use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
@@ -108,4 +109,11 @@ pub async fn unpriced(app: &App, caller: &Caller, filter: &Filter, paging: &Pagi
     let grouping =
         Grouping::by([Dimension::Provider, Dimension::RecordedModel, Dimension::Model]).dearest_first();
     query::usage(app, caller, &filter, &grouping, paging).await
+}
+
+/// The providers and recorded ids that only ever stood in for a model that was not recorded. No term prices them.
+pub async fn stand_ins(app: &App) -> Result<HashSet<(String, String)>> {
+    let stand_ins =
+        sqlx::query_as("select provider, recorded from models group by 1, 2 having bool_and(unknown)");
+    Ok(stand_ins.fetch_all(&app.database.main).await?.into_iter().collect())
 }

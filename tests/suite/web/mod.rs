@@ -146,3 +146,19 @@ fn the_form_for_unpriced_usage_is_narrowed_to_its_provider_and_tier() {
     assert_eq!(form.matches(r#"name="provider" value="anthropic""#).count(), 2);
     assert!(form.contains(r#"name="service_tier""#));
 }
+
+#[test]
+fn no_price_is_offered_for_usage_whose_model_was_not_recorded() {
+    let server = Server::start();
+    let on = |id: &str, model: &str, unknown: bool| {
+        with(request(id, &days_ago(1), 1_000), json!({ "model": model, "model_unknown": unknown }))
+    };
+    let requests = [on("a", "stand-in", true), on("b", "in-house", false), on("c", "in-house", true)];
+    server.push(&server.admin, &requests);
+    for path in ["/coverage", "/settings/prices"] {
+        let page = html(server.get(path));
+        let (stand_in, real) = (between(&page, "stand-in", "</tr>"), between(&page, "in-house", "</tr>"));
+        assert!(stand_in.contains("model not recorded") && !stand_in.contains("<a "), "{stand_in}");
+        assert!(real.contains("Set a price") && !real.contains("model not recorded"), "{real}");
+    }
+}

@@ -1,8 +1,9 @@
 //! How complete the totals are: who has not pushed, and what has no price.
 
-use crate::protocol::usage::{Dimension, UsagePage};
+use crate::protocol::usage::{Dimension, UsageRow};
 use crate::server::Result;
 use crate::server::finance::explain;
+use crate::server::ledger::query::Filter;
 use crate::server::org::Scope;
 use crate::server::org::coverage::{self, Audience, DeviceCoverage, PushStatus};
 use crate::server::paging::Paging;
@@ -30,7 +31,7 @@ struct Options {
 pub async fn show(visit: Visit) -> Result<Page> {
     let (view, Options { list }) = View::read(&visit).await?;
     let (app, caller, here) = (&visit.app, &visit.caller, &visit.address);
-    let (audience, first) = (Audience::of(&view.filter), Paging::first(PAGE_ROWS));
+    let audience = Audience::of(&view.filter);
     let listing = async {
         match list {
             Listed::People => people(&view, &audience).await,
@@ -39,7 +40,7 @@ pub async fn show(visit: Visit) -> Result<Page> {
     };
     let (summary, unpriced, listing) = tokio::try_join!(
         coverage::summary(app, caller, &audience, &view.filter),
-        explain::unpriced(app, caller, &view.filter, &first),
+        unpriced_table(&visit, &view.filter),
         listing,
     )?;
     let out_of = |count: usize, noun| format!("of {} {noun}", format::count(count as i64));
@@ -56,30 +57,47 @@ pub async fn show(visit: Visit) -> Result<Page> {
         .caption(format!("Devices as of now, and prices for {}", view.caption()))
         .with(Filters::offering(&view, &[Dimension::Team, Dimension::User]))
         .with(stats)
-        .with(unpriced_table(&visit, &unpriced).source(visit.source("/v1/prices/unpriced", &view.filter)))
+        .with(unpriced)
         .with(listing.control(lists)))
 }
 
-pub fn unpriced_table(visit: &Visit, unpriced: &UsagePage) -> Table {
-    Table::of("Unpriced models", &unpriced.data)
-        .text("Recorded id", |row| row.get(Dimension::RecordedModel))
+pub async fn unpriced_table(visit: &Visit, filter: &Filter) -> Result<Table> {
+    let first = Paging::first(PAGE_ROWS);
+    let (unpriced, stand_ins) = tokio::try_join!(
+        explain::unpriced(&visit.app, &visit.caller, filter, &first),
+        explain::stand_ins(&visit.app),
+    )?;
+    let key = |row: &UsageRow| {
+        let name = |dimension| row.get(dimension).unwrap_or_default().to_owned();
+        (name(Dimension::Provider), name(Dimension::RecordedModel))
+    };
+    let is_stand_in = |row: &UsageRow| stand_ins.contains(&key(row));
+    let remedies = |row: &UsageRow| {
+        let (provider, model) = key(row);
+        let fixing = Address::new("/settings/prices").with("model", model).with("provider", provider);
+        Cell::of(
+            [("Set a price", "price"), ("Set an alias", "alias")]
+                .map(|(label, form)| Cell::from(label).link(format!("{fixing}#{form}"))),
+        )
+    };
+    Ok(Table::of("Unpriced models", &unpriced.data)
+        .text("Recorded id", |row| {
+            Cell::from(row.get(Dimension::RecordedModel)).badge_if(
+                is_stand_in(row),
+                "model not recorded",
+                Tone::Plain,
+            )
+        })
         .text("Provider", |row| row.get(Dimension::Provider))
         .figure("Requests", |row| row.measures.requests)
         .figure("Tokens", |row| Cell::tokens(row.measures.total_tokens))
         .when(visit.caller.may(Scope::Manage), |columns| {
-            columns.actions(|row| {
-                let fixing = Address::new("/settings/prices")
-                    .with("model", row.get(Dimension::RecordedModel).unwrap_or_default())
-                    .with("provider", row.get(Dimension::Provider).unwrap_or_default());
-                Cell::of(
-                    [("Set a price", "price"), ("Set an alias", "alias")]
-                        .map(|(label, form)| Cell::from(label).link(format!("{fixing}#{form}"))),
-                )
-            })
+            columns.actions(|row| if is_stand_in(row) { Cell::default() } else { remedies(row) })
         })
         .done()
         .note("Their tokens are counted. They add nothing to any cost until they have a price or an alias.")
         .empty("Every request has a price.")
+        .source(visit.source("/v1/prices/unpriced", filter)))
 }
 
 async fn people(view: &View, audience: &Audience) -> Result<Table> {

@@ -30,7 +30,7 @@ pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
     let (page, admin) = frame(&visit)?;
     let (app, ever, first) = (&visit.app, Filter::default(), Paging::first(PAGE_ROWS));
     let (unpriced, prices, discounts, aliases, restating) = tokio::try_join!(
-        explain::unpriced(app, &admin, &ever, &first),
+        unpriced_table(&visit, &ever),
         terms::list(app, &admin),
         terms::list(app, &admin),
         terms::list(app, &admin),
@@ -41,7 +41,6 @@ pub async fn show(visit: Visit, posted: Posted) -> Result<Page> {
         Notice::new(Tone::Warning, "Past usage is being priced again. Totals change until that is done")
             .link("Reload", &visit.address)
     });
-    let unpriced = unpriced_table(&visit, &unpriced).source(visit.source("/v1/prices/unpriced", ()));
     let asks_tier = has_standard_price(&visit).await?;
     let sections = [
         ("/v1/prices", price_section(&visit, &prices, asks_tier)),
