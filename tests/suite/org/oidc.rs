@@ -139,6 +139,23 @@ fn a_colleague_becomes_a_user_in_their_groups_team_whichever_server_they_come_ba
 }
 
 #[test]
+fn the_sign_in_page_has_a_button_for_a_provider_that_leads_back_to_the_page_asked_for() {
+    const BUTTON: &str = "\">Continue with single sign-on</a>";
+    let provider = Provider::start("id_token");
+    let server = provider.server(&Arc::new(TestDatabase::empty()), &[]);
+    let page = |server: &Server| server.send("GET", "/sign-in?next=%2Fbudgets", &[], b"").text;
+    let with_provider = page(&server);
+    let (before, _) = with_provider.split_once(BUTTON).expect("the page has no button");
+    let departure = server.send("GET", before.rsplit('"').next().unwrap(), &[], b"");
+    let arrival = arrive(&server, &provider.visit(&departure, &person("admin@example.com")), &departure);
+    assert_eq!(location(&arrival), "/budgets");
+    assert!(session_cookie(&arrival).is_some());
+
+    let without_provider = page(&server.twin());
+    assert!(without_provider.contains(r#"name="token""#) && !without_provider.contains(BUTTON));
+}
+
+#[test]
 fn only_a_verified_address_of_a_known_user_or_an_allowed_domain_gets_in() {
     let (provider, database) = (Provider::start("userinfo"), Arc::new(TestDatabase::empty()));
     let closed = provider.server(&database, &[]);
