@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
 
 use super::users::{self, User, UserKind};
-use super::{Admin, Caller, audit};
+use super::{Admin, Caller, audit, teams};
 use crate::server::ledger::query::{self, Filter};
 use crate::server::{App, Error, Result};
 
@@ -38,7 +38,7 @@ impl Audience {
         user.deactivated_at.is_none()
             && (self.user.is_empty()
                 || self.user.iter().any(|email| email.trim().to_lowercase() == user.email))
-            && (self.team.is_empty() || self.team.iter().any(|name| name == team))
+            && (self.team.is_empty() || self.team.iter().any(|name| teams::is_same(name, team)))
     }
 }
 

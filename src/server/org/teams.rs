@@ -60,6 +60,11 @@ pub async fn list(app: &App, caller: &Caller) -> Result<Vec<Team>> {
         .await?)
 }
 
+/// A filter may name a team in any case.
+pub fn is_same(one: &str, other: &str) -> bool {
+    one.to_lowercase() == other.to_lowercase()
+}
+
 async fn find(connection: &mut PgConnection, name: &str) -> Result<Option<Team>> {
     let team = sqlx::query_as(select_teams!("where lower(t.name) = lower($1)"));
     Ok(team.bind(text::name("team", name)?).fetch_optional(connection).await?)

@@ -100,6 +100,9 @@ fn every_kind_of_charge_conforms_and_each_teams_month_equals_the_cost_report() {
     assert_eq!([&unpriced["x_UnpricedRequests"], &unpriced["x_Model"]], ["1", "'=home-grown"]);
     assert!(unpriced["ChargeDescription"].contains("no known price"));
 
+    let web = export(&server, &server.admin, "starting_at=2026-03-01&ending_at=2026-04-01&team=WEB");
+    assert!(web.iter().any(|row| row["ChargeCategory"] == "Purchase"));
+    assert_eq!(sum(&web, "BilledCost"), sum(march.iter().filter(|row| row["x_Team"] == "web"), "BilledCost"));
     assert!(export(&server, &dev, "").iter().all(|row| row["x_User"] == "dev@example.com"));
     let by_project = export(&server, &server.admin, "project=example.com/acme/shop");
     assert_eq!(sum(&by_project, "BilledCost"), server.totals("")["cost_usd"]);

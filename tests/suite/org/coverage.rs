@@ -32,7 +32,10 @@ fn coverage_shows_who_is_missing_and_only_within_the_callers_reach() {
         })
     );
     assert_eq!(server.get("/v1/coverage?silent_days=9&starting_at=2026-02-01").json()["silent_devices"], 0);
-    assert_eq!(server.get("/v1/coverage?team=web").json()["people"], 2);
+    for team in ["web", "WEB"] {
+        let coverage = server.get(&format!("/v1/coverage?team={team}")).json();
+        assert_eq!([&coverage["people"], &coverage["requests"]], [2, 4], "{team}");
+    }
     assert_eq!(
         table(&server, &lead, "/v1/coverage/users", &["user", "status"]),
         ["lead@example.com never_pushed", "dev@example.com active"]

@@ -18,7 +18,7 @@ use crate::server::api::csv;
 use crate::server::finance::Month;
 use crate::server::finance::seats::{self, Seat};
 use crate::server::ledger::query::{self, Filter, Grouping, Period};
-use crate::server::org::Caller;
+use crate::server::org::{Caller, teams};
 use crate::server::{App, Result};
 
 /// All of these are in the daily rollups, so the export never reads the ledger for whole days.
@@ -74,7 +74,12 @@ pub async fn download(app: &App, caller: &Caller, filter: &Filter) -> Result<Res
 }
 
 fn matches(row: &UsageRow, dimension: Dimension, values: &[String]) -> bool {
-    values.is_empty() || values.iter().any(|value| value == row.get(dimension).unwrap_or_default())
+    let held = row.get(dimension).unwrap_or_default();
+    let is_held = |value: &String| match dimension {
+        Dimension::Team => teams::is_same(value, held),
+        _ => value == held,
+    };
+    values.is_empty() || values.iter().any(is_held)
 }
 
 impl Statement {
