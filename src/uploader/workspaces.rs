@@ -79,18 +79,17 @@ impl Workspaces {
     /// The most specific workspace that holds `place`. Between unrelated ones, an exclusion wins.
     fn of(&self, place: &Place) -> Option<&Workspace> {
         let project = place.project.as_deref().unwrap_or(NO_PROJECT);
+        let segments = format!("{}/", project.to_lowercase());
         let mut claims: Vec<(&Path, &Workspace)> = Vec::new();
         let mut by_name = Vec::new();
         for workspace in &self.workspace {
             let holding = |folder: &&PathBuf| place.paths().any(|path| path.starts_with(folder));
             claims.extend(workspace.directories.iter().filter(holding).map(|folder| (&**folder, workspace)));
             // People leave out the host, and an exclusion had better match too much.
-            let ends = |name: &str| {
-                workspace.exclude
-                    && name.contains('/')
-                    && project.to_lowercase().ends_with(&format!("/{name}"))
+            let is_within = |name: &str| {
+                workspace.exclude && name.contains('/') && segments.contains(&format!("/{name}/"))
             };
-            let names = workspace.projects.iter().filter(|name| covers(name, project) || ends(name));
+            let names = workspace.projects.iter().filter(|name| covers(name, project) || is_within(name));
             by_name.extend(names.map(|name| (Path::new(name), workspace)));
         }
         let mut winners = innermost(&by_name).chain(innermost(&claims)).peekable();
@@ -245,6 +244,26 @@ mod tests {
         };
         assert!(sent(Some("example.com/Acme/shop")));
         assert!(!sent(Some("example.com/acme-rivals/shop")) && !sent(Some("shop")) && !sent(None));
+    }
+
+    #[test]
+    fn an_exclusion_covers_what_lies_under_it_in_any_case_with_or_without_the_host() {
+        for (rule, project, is_excluded) in [
+            ("Example.com/DEV", "example.com/Dev/blog", true),
+            ("DEV/blog", "ssh-alias/Dev/Blog", true),
+            ("dev/private", "example.com/dev/private/blog", true),
+            ("dev/blog", "example.com/dev/blog-theme", false),
+            ("dev/blog", "example.com/webdev/blog", false),
+            ("blog", "example.com/dev/blog", false),
+        ] {
+            let text = format!("[[workspace]]\nprojects = ['{rule}']\nexclude = true");
+            let place = Place { project: Some(project.into()), ..Place::default() };
+            assert_eq!(
+                admitted(&text, "example.com", &[], &place).is_none(),
+                is_excluded,
+                "{rule}: {project}"
+            );
+        }
     }
 
     #[test]
