@@ -1,5 +1,6 @@
 //! `tollbook status`: what is read, what is waiting, and what to do about each problem.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -15,6 +16,7 @@ use super::push::LastPush;
 use super::sources::source;
 use super::store::{Complaint, Store};
 use super::summary::counted;
+use super::workspaces::{NO_PROJECT, Rules, Workspaces};
 use crate::protocol::Harness;
 use crate::protocol::account::Identity;
 
@@ -47,6 +49,8 @@ struct ServerStatus {
     store: PathBuf,
     last_push_at: Option<Timestamp>,
     waiting_requests: u64,
+    /// Those read so far that the rules let through, so that an exclusion that misses shows.
+    projects: BTreeSet<String>,
     left_out_sessions: u64,
     skipped: Vec<Complaint>,
     rejected: Vec<Complaint>,
@@ -59,10 +63,16 @@ impl ServerStatus {
         self.remotes = identity.remotes;
     }
 
-    fn inspect_store(&mut self) -> anyhow::Result<()> {
+    /// Without valid `workspaces`, no project is sent.
+    fn inspect_store(&mut self, workspaces: Option<&Workspaces>) -> anyhow::Result<()> {
         let store = Store::rehearsal(Some(&self.store))?;
         if let Some(known) = store.acquaintance()? {
             self.identify(known.identity);
+        }
+        if let Some(workspaces) = workspaces {
+            let rules = Rules { workspaces, server: Some(&self.url), remotes: &self.remotes };
+            let sent = store.places()?.into_iter().filter(|place| rules.admit(place).is_some());
+            self.projects = sent.map(|place| place.project.unwrap_or_else(|| NO_PROJECT.into())).collect();
         }
         self.waiting_requests = store.waiting_requests()?;
         self.left_out_sessions = store.left_out()?;
@@ -78,7 +88,8 @@ impl Uploader {
             roots.map(move |root| SourceStatus { harness, found: root.folder.exists(), path: root.folder })
         });
         let mut problems = Vec::new();
-        match self.settings() {
+        let settings = self.settings();
+        match &settings {
             Ok((_, logins)) if logins.is_empty() => problems.push(NOT_SIGNED_IN.into()),
             Ok((workspaces, logins)) => {
                 let unknown =
@@ -91,11 +102,18 @@ impl Uploader {
             Err(error) => problems.push(format!("{error:#}")),
         }
         let logins = self.logins().unwrap_or_default();
-        let servers = logins.iter().map(|login| self.server_status(login, &mut problems)).collect();
+        let workspaces = settings.as_ref().ok().map(|(workspaces, _)| workspaces);
+        let servers =
+            logins.iter().map(|login| self.server_status(login, workspaces, &mut problems)).collect();
         Status { sources: sources.collect(), workspaces_file: self.folders.workspaces(), servers, problems }
     }
 
-    fn server_status(&self, login: &Login, problems: &mut Vec<String>) -> ServerStatus {
+    fn server_status(
+        &self,
+        login: &Login,
+        workspaces: Option<&Workspaces>,
+        problems: &mut Vec<String>,
+    ) -> ServerStatus {
         let (url, store) = (&login.server, self.store_path(login));
         let last = LastPush::of(&store);
         let mut status = ServerStatus {
@@ -107,11 +125,12 @@ impl Uploader {
             store,
             last_push_at: last.succeeded_at,
             waiting_requests: 0,
+            projects: BTreeSet::new(),
             left_out_sessions: 0,
             skipped: Vec::new(),
             rejected: Vec::new(),
         };
-        if let Err(error) = status.inspect_store() {
+        if let Err(error) = status.inspect_store(workspaces) {
             let path = status.store.display();
             problems.push(format!("cannot read {path}: {error:#}. `tollbook push` rebuilds a damaged store"));
         }
@@ -177,6 +196,10 @@ impl fmt::Display for ServerStatus {
         let local =
             |time: Timestamp| time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %R %Z").to_string();
         writeln!(formatter, "{} ({})", self.url, if self.reachable { "reachable" } else { "not reachable" })?;
+        let left_out = match self.left_out_sessions {
+            0 => "nothing so far".into(),
+            sessions => counted(sessions, "session"),
+        };
         let facts = [
             ("User", self.user.clone()),
             ("Token until", self.token_expires_at.map(local)),
@@ -184,12 +207,16 @@ impl fmt::Display for ServerStatus {
             ("Store", Some(self.store.display().to_string())),
             ("Last push", Some(self.last_push_at.map_or("never".into(), local))),
             ("Waiting", Some(counted(self.waiting_requests, "request"))),
-            ("Left out", (self.left_out_sessions > 0).then(|| counted(self.left_out_sessions, "session"))),
+            ("Left out", Some(left_out)),
         ];
         let complaints = [("Skipped", &self.skipped), ("Rejected", &self.rejected)].into_iter().flat_map(
             |(label, list)| list.iter().map(move |one| (label, format!("{}: {}", one.what, one.reason))),
         );
         let facts = facts.into_iter().filter_map(|(label, value)| Some((label, value?)));
-        facts.chain(complaints).try_for_each(|(label, value)| writeln!(formatter, "  {label:12} {value}"))
+        let projects = self.projects.iter().map(|project| ("Sends", project.clone()));
+        facts
+            .chain(projects)
+            .chain(complaints)
+            .try_for_each(|(label, value)| writeln!(formatter, "  {label:12} {value}"))
     }
 }

@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::login::sign_in;
-use super::{clone_into, failure, laptop_of, ledger, store_of, work_in};
+use super::{clone_into, failure, laptop_of, ledger, status, store_of, work_in};
 use crate::opencode::database::Database;
 use crate::support::{Laptop, Server};
 
@@ -107,6 +107,27 @@ fn a_server_that_lists_its_remotes_gets_no_other_project() {
     laptop.write("usage.csv", export);
     assert!(laptop.run(&["import", "cursor", "usage.csv"]).contains("1 new"));
     assert_eq!(server.by("harness", "requests"), json!({"opencode": 2, "cursor": 1}));
+}
+
+#[test]
+fn status_shows_that_an_exclusion_misses_and_the_name_that_it_needs() {
+    let server = Server::start();
+    let (laptop, mut agent) = laptop_of(&server);
+    clone_into(&laptop, "blog", "git@ssh-alias:dev/blog.git");
+    for folder in ["blog", "shop"] {
+        work_in(&laptop, &mut agent, folder);
+    }
+    let push_excluding = |project: &str| {
+        laptop.write(RULES, format!("[[workspace]]\nprojects = ['{project}']\nexclude = true"));
+        laptop.run(&["push"]);
+        laptop.run(&["status"])
+    };
+    let missed = push_excluding("example.com/dev/blog");
+    assert!(missed.contains("nothing so far") && missed.contains("ssh-alias/dev/blog"), "{missed}");
+
+    let matched = push_excluding("ssh-alias/dev/blog");
+    assert!(matched.contains("1 session"), "{matched}");
+    assert_eq!(status(&laptop)["servers"][0]["projects"], json!(["shop"]));
 }
 
 #[test]
