@@ -16,8 +16,7 @@ pub struct Account {
 }
 
 impl Account {
-    /// The account for a new cluster.
-    pub fn for_new_cluster() -> Result<Self> {
+    fn for_new_cluster() -> Result<Self> {
         if !geteuid().is_root() {
             return Ok(Self { user_id: geteuid().as_raw(), group_id: getegid().as_raw() });
         }

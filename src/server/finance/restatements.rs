@@ -2,7 +2,6 @@
 
 use jiff::Timestamp;
 use jiff::civil::Date;
-use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use sqlx::types::Json;
@@ -146,7 +145,7 @@ async fn run(app: &App, pending: &Pending) -> Result<()> {
     // A push stores its models before it reads the book, so any that was priced under an older book is listed.
     let (book, models) = (current_book(app).await?, RecordedModel::all(app).await?);
     rename(app, &book, &models).await?;
-    let selection = select(&book, &models, &pending.extent, &book.terms.zone);
+    let selection = select(&book, &models, &pending.extent);
     let user_ids = match pending.user_id {
         Some(user_id) => vec![user_id],
         None => ledger::user_ids(app).await?,
@@ -170,13 +169,13 @@ async fn run(app: &App, pending: &Pending) -> Result<()> {
     Ok(())
 }
 
-fn select(book: &PriceBook, models: &[RecordedModel], extent: &Extent, zone: &TimeZone) -> Selection {
+fn select(book: &PriceBook, models: &[RecordedModel], extent: &Extent) -> Selection {
     let is_concerned = |model: &&RecordedModel| {
         let tariff = book.tariff(&model.provider, &model.recorded, model.resolved.as_deref());
         book.concerns(&tariff, extent.model.as_deref(), extent.provider.as_deref())
     };
     let is_narrowed = extent.model.is_some() || extent.provider.is_some();
-    let start = |day| days(day, None, zone).start;
+    let start = |day| days(day, None, &book.terms.zone).start;
     Selection {
         starting_at: extent.since.map(start),
         ending_at: extent.until.map(start),

@@ -12,7 +12,7 @@ use super::{Admin, Caller, audit, teams};
 use crate::server::ledger::query::{self, Filter};
 use crate::server::{App, Error, Result};
 
-pub const USUAL_SILENT_DAYS: u16 = 7;
+const USUAL_SILENT_DAYS: u16 = 7;
 
 /// Whom to look at, within the caller's reach. Deactivated users are never among them.
 #[derive(Clone, Debug, Default, Deserialize, IntoParams)]

@@ -13,7 +13,7 @@ use super::{Admin, Caller, Scope, audit, organisation, text};
 use crate::protocol::account::{IssuedToken, Role};
 use crate::server::{App, Error, Result};
 
-pub const LONGEST_DAYS: u16 = 3650;
+const LONGEST_DAYS: u16 = 3650;
 const USUAL_DAYS: u16 = 365;
 
 /// What `token create` asks for.

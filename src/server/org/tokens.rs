@@ -16,7 +16,7 @@ use crate::protocol::account::{IssuedToken, Role};
 use crate::server::database::Nullable;
 use crate::server::{App, Error, Result, secret};
 
-pub use super::minting::{Grant, LONGEST_DAYS, TokenRequest, create, grant};
+pub use super::minting::{Grant, TokenRequest, create, grant};
 
 pub const DEVICE_SCOPES: [Scope; 2] = [Scope::Upload, Scope::ReadOwn];
 pub const DEVICE_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
@@ -40,8 +40,6 @@ pub enum TokenKind {
 pub struct TokenInUse {
     pub id: Uuid,
     pub kind: TokenKind,
-    #[sqlx(try_from = "jiff_sqlx::Timestamp")]
-    pub created_at: Timestamp,
     #[sqlx(try_from = "jiff_sqlx::Timestamp")]
     pub expires_at: Timestamp,
     /// A newer signing key exists.
@@ -225,7 +223,7 @@ pub async fn authenticate(app: &App, token: &str) -> Result<Caller> {
     let claims: Claims = jsonwebtoken::dangerous::insecure_decode_claims(token).map_err(|_| foreign())?;
     let key_id = jsonwebtoken::decode_header(token).ok().and_then(|header| header.kid?.parse::<i32>().ok());
     let held: Option<Held> = sqlx::query_as(
-        "select t.id, t.kind, t.created_at, t.expires_at, t.scopes, t.ancestors, a.ceiling,
+        "select t.id, t.kind, t.expires_at, t.scopes, t.ancestors, a.ceiling,
                 coalesce(t.revoked_at, a.revoked_at) is not null as revoked,
                 t.user_id, u.email, u.role as user_role, u.kind as user_kind,
                 u.deactivated_at is not null as deactivated,

@@ -126,7 +126,7 @@ impl PriceBook {
         self.catalogue.maker(&self.model_name("", model, None))
     }
 
-    pub fn is_closed(&self, at: Timestamp) -> bool {
+    fn is_closed(&self, at: Timestamp) -> bool {
         self.terms.closed_months.iter().any(|month| month.contains(&at))
     }
 

@@ -2,9 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use jiff_sqlx::ToSqlx;
-use serde::Serialize;
 use serde_json::json;
-use utoipa::ToSchema;
 use uuid::Uuid;
 
 use super::{Client, attempts, sessions};
@@ -21,15 +19,13 @@ const WAITING_IN_ALL: i64 = 50_000;
 const CODE_LETTERS: &[u8; 20] = b"BCDFGHJKLMNPQRSTVWXZ";
 
 /// A login that waits for approval.
-#[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
+#[derive(Clone, Debug, sqlx::FromRow)]
 pub struct WaitingLogin {
     pub user_code: String,
     /// The network address that it was started from.
     pub address: String,
     #[sqlx(try_from = "jiff_sqlx::Timestamp")]
     pub created_at: Timestamp,
-    #[sqlx(try_from = "jiff_sqlx::Timestamp")]
-    pub expires_at: Timestamp,
 }
 
 pub async fn start(app: &App, client: Client) -> Result<PendingLogin> {

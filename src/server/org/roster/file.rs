@@ -8,7 +8,7 @@ use crate::protocol::account::Role;
 use crate::server::org::{text, users};
 use crate::spreadsheet::{Column, DateOrder, Row, Sheet};
 
-pub const MOST_LINES: usize = 20_000;
+const MOST_LINES: usize = 20_000;
 
 const COLUMNS: &[Column] = &[
     Column::required(
