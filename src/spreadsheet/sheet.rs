@@ -33,7 +33,6 @@ impl Column {
 
 #[derive(Debug)]
 pub struct Sheet {
-    present: Vec<&'static str>,
     rows: Vec<Row>,
 }
 
@@ -62,14 +61,12 @@ impl Sheet {
             bail!("line {line}: a quotation mark is never closed");
         }
 
-        let mut sheet = Self { present: Vec::new(), rows: Vec::new() };
+        let mut sheet = Self { rows: Vec::new() };
         let mut header: Option<Header> = None;
         for (line, record) in records(&text, separator) {
             let headings: Vec<_> = record.iter().map(key).collect();
             if finder.is_header(&headings, header.as_ref(), sheet.rows.is_empty()) {
-                let found = finder.header(headings).with_context(|| format!("line {line}"))?;
-                sheet.present.extend(found.positions.iter().map(|(name, _)| name));
-                header = Some(found);
+                header = Some(finder.header(headings).with_context(|| format!("line {line}"))?);
             } else if let Some(header) = &header {
                 sheet.rows.extend(header.row(line, &record)?);
             }
@@ -79,11 +76,6 @@ impl Sheet {
 
     pub fn rows(&self) -> &[Row] {
         &self.rows
-    }
-
-    /// Whether the file has this column, even with nothing in it.
-    pub fn has(&self, column: &str) -> bool {
-        self.present.contains(&column)
     }
 
     /// A column's cells that are not empty, with their lines.

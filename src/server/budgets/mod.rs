@@ -13,7 +13,6 @@ mod webhook;
 pub use budget::{Budget, BudgetChange, NewBudget, change, create, delete, get, list};
 pub use cadence::{BudgetPeriod, Cadence};
 pub use forecast::{Outlook, forecast};
-pub use spending::Subject;
 pub use webhook::{Signed, WebhookStatus};
 
 use super::org::{Caller, Organisation};
