@@ -32,14 +32,24 @@ pub struct Paging {
     /// The previous answer's `next_page`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub page: Option<String>,
+    #[serde(skip)]
+    pub is_unlimited: bool,
 }
 
 impl Paging {
     pub fn first(limit: u32) -> Self {
-        Self { limit: Some(limit), page: None }
+        Self { limit: Some(limit), ..Self::default() }
+    }
+
+    /// Every row at once. Between two pages a write could move a row from one to the other.
+    pub fn unlimited() -> Self {
+        Self { is_unlimited: true, ..Self::default() }
     }
 
     pub fn window(&self) -> Result<Window> {
+        if self.is_unlimited {
+            return Ok(Window::ALL);
+        }
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(Error::Invalid(format!("`limit` must be from 1 to {MAX_LIMIT}")));
@@ -65,6 +75,8 @@ pub struct Window {
 }
 
 impl Window {
+    pub const ALL: Self = Self { offset: 0, limit: u32::MAX as i64 };
+
     /// `data` is this window's rows, out of `count`.
     pub fn page<Row, Totals>(self, data: Vec<Row>, count: i64, totals: Totals) -> Page<Row, Totals> {
         let next = u32::try_from(self.offset + self.limit).ok().filter(|next| i64::from(*next) < count);

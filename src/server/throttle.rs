@@ -68,10 +68,10 @@ impl Throttle {
     }
 
     pub fn count_request(&self, token: Uuid) -> Result<()> {
+        if self.rates.len() > REMEMBERED_TOKENS {
+            self.rates.retain_recent();
+        }
         self.rates.check_key(&token).map_err(|_| {
-            if self.rates.len() > REMEMBERED_TOKENS {
-                self.rates.retain_recent();
-            }
             let detail = format!("this token passed the rate limit of {} requests a second", self.per_second);
             Error::Throttled { detail, retry_seconds: 1 }
         })

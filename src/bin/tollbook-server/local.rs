@@ -20,6 +20,8 @@ const CURL_TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 /// The uploader's never leaves this process, and must outlast it.
 const UPLOAD_TOKEN_LIFETIME: SignedDuration = SignedDuration::from_hours(24 * 3650);
 const TOKEN_NAME: &str = "serve --local";
+/// Of earlier starts, one of which may still be serving.
+const TOKENS_KEPT: i64 = 20;
 
 pub async fn show_demo(app: &App, url: &Url) -> anyhow::Result<()> {
     let operator = Caller::operator(Organisation::load(&app.database.main).await?);
@@ -68,6 +70,7 @@ async fn token(
 ) -> anyhow::Result<String> {
     let mut transaction = app.database.main.begin().await?;
     let user_id = users::ensure(&mut transaction, operator, email, Role::Admin).await?;
+    tokens::keep_newest(&mut transaction, user_id, TOKEN_NAME, TOKENS_KEPT).await?;
     let new = NewToken { user_id, kind: TokenKind::Api, name: Some(TOKEN_NAME.into()), scopes, lifetime };
     let issued = tokens::issue(&mut transaction, new).await?;
     transaction.commit().await?;

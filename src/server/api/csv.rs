@@ -12,7 +12,7 @@ use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 use crate::protocol::Page;
-use crate::server::paging::{MAX_LIMIT, Paging};
+use crate::server::paging::Paging;
 use crate::server::{Error, Result};
 use crate::spreadsheet::text_cell;
 
@@ -103,7 +103,7 @@ pub async fn download<Row: Send + 'static>(
 
 /// As [`download`], with each cell taken from the row's JSON field of that name, or `outer.inner`.
 /// Slower, and fine for lists.
-async fn download_fields<Row: Serialize + Send + 'static>(
+pub async fn download_fields<Row: Serialize + Send + 'static>(
     name: &'static str,
     columns: &[&str],
     rows: impl Stream<Item = Result<Row>> + Send + 'static,
@@ -123,22 +123,6 @@ pub fn listed<Row>(rows: Vec<Row>) -> impl Stream<Item = Result<Row>> {
     stream::iter(rows).map(Ok)
 }
 
-/// Every row of a paged list, a page at a time.
-fn every_page<Row, Totals, F: Future<Output = Result<Page<Row, Totals>>>>(
-    fetch: impl FnOnce(Paging) -> F + Clone,
-) -> impl Stream<Item = Result<Row>> {
-    async_stream::try_stream! {
-        let mut next = Some(Paging::first(MAX_LIMIT));
-        while let Some(paging) = next {
-            let page = fetch.clone()(paging).await?;
-            next = page.next_page.map(|page| Paging { limit: Some(MAX_LIMIT), page: Some(page) });
-            for row in page.data {
-                yield row;
-            }
-        }
-    }
-}
-
 /// A list that is in memory: one page of it as JSON, or all of it as CSV.
 pub async fn page_or_csv<Row: Serialize + Send + 'static>(
     name: &'static str,
@@ -153,22 +137,24 @@ pub async fn page_or_csv<Row: Serialize + Send + 'static>(
     }
 }
 
-/// A list that is fetched by page: the page asked for as JSON, or all of them streamed as CSV.
-/// The stream outlives the handler, so `fetch` owns what it needs and is cloned for each page.
+/// A list that is fetched by page: the page asked for as JSON, or all of it as CSV.
 pub async fn fetch_page_or_csv<Row, Totals, F>(
     name: &'static str,
     columns: &[&str],
     paging: Paging,
     output: Output,
-    fetch: impl FnOnce(Paging) -> F + Clone + Send + 'static,
+    fetch: impl FnOnce(Paging) -> F,
 ) -> Result<Response>
 where
     Row: Serialize + Send + 'static,
-    Totals: Serialize + Send + 'static,
-    F: Future<Output = Result<Page<Row, Totals>>> + Send + 'static,
+    Totals: Serialize,
+    F: Future<Output = Result<Page<Row, Totals>>>,
 {
     match output.format {
         Format::Json => Ok(axum::Json(fetch(paging).await?).into_response()),
-        Format::Csv => download_fields(name, columns, every_page(fetch)).await,
+        Format::Csv => {
+            let rows = fetch(Paging::unlimited()).await?.data;
+            download_fields(name, columns, listed(rows)).await
+        }
     }
 }

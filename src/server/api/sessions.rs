@@ -51,8 +51,15 @@ async fn list_sessions(
     caller: Caller,
     Query((filter, query, paging, output)): Query<(Filter, SessionQuery, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| async move { query::sessions(&app, &caller, &filter, &query, &paging).await };
-    csv::fetch_page_or_csv("sessions", SESSION_COLUMNS, paging, output, fetch).await
+    match output.format {
+        Format::Json => {
+            Ok(Json(query::sessions(&app, &caller, &filter, &query, &paging).await?).into_response())
+        }
+        Format::Csv => {
+            let rows = query::stream_sessions(&app, &caller, &filter, &query).await?;
+            csv::download_fields("sessions", SESSION_COLUMNS, rows).await
+        }
+    }
 }
 
 /// One session, request by request

@@ -22,7 +22,7 @@ pub struct Grant {
     /// Whose token it is. A new address makes a new user
     #[arg(long, value_name = "EMAIL")]
     pub user: String,
-    /// Gives the user at least this role, and the token at most this role [default for a new user: member]
+    /// Gives the user at least this role. A lower one than theirs narrows the token [default for a new user: member]
     #[arg(long)]
     pub role: Option<Role>,
     /// Narrows the token to these scopes

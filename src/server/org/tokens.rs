@@ -164,6 +164,16 @@ async fn make_room(transaction: &mut PgConnection, user_id: i32) -> Result<()> {
     Ok(())
 }
 
+/// For a program that makes tokens at every start, and would in time reach the limit.
+pub async fn keep_newest(transaction: &mut PgConnection, user_id: i32, name: &str, count: i64) -> Result<()> {
+    let older = sqlx::query(
+        "delete from tokens where id in (
+             select id from tokens where user_id = $1 and name = $2 order by created_at desc offset $3)",
+    );
+    older.bind(user_id).bind(name).bind(count).execute(transaction).await?;
+    Ok(())
+}
+
 /// In whole seconds, as a JWT holds it.
 fn after(lifetime: SignedDuration) -> Result<Timestamp> {
     Ok(Timestamp::from_second(Timestamp::now().as_second() + lifetime.as_secs()).context("no such time")?)

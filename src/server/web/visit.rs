@@ -56,7 +56,7 @@ impl Visit {
 
     /// For a list whose only parameter to the API is its page.
     pub fn paging(&self) -> Paging {
-        Paging { limit: Some(PAGE_ROWS), page: self.address.get("page").map(Into::into) }
+        Paging { page: self.address.get("page").map(Into::into), ..Paging::first(PAGE_ROWS) }
     }
 
     pub fn params<T: Params>(&self) -> Result<T> {

@@ -45,6 +45,22 @@ fn serve_local_shows_this_users_usage_keeps_up_and_remembers_it() {
 }
 
 #[test]
+fn the_tokens_of_earlier_starts_do_not_pile_up() {
+    let laptop = Laptop::offline();
+    let tokens = |printed: &str, options: &str| {
+        run_curl_line(&laptop, &printed.replace("usage?group_by=model'", &format!("tokens' {options}")))
+    };
+    let (mut server, printed) = serve(&laptop, "--local");
+    for name in ["serve --local"; 25].into_iter().chain(["mine"]) {
+        tokens(&printed, &format!(r#"-H 'content-type: application/json' -d '{{"name": "{name}"}}'"#));
+    }
+    assert!(server.terminate());
+    let (mut server, printed) = serve(&laptop, "--local");
+    assert_eq!(tokens(&printed, "")["totals"]["count"], 22);
+    assert!(server.terminate());
+}
+
+#[test]
 fn serve_demo_holds_an_organisation_and_keeps_nothing() {
     let laptop = Laptop::offline();
     let (mut server, printed) = serve(&laptop, "--demo");

@@ -96,3 +96,32 @@ fn a_request_stays_in_the_timeline_wherever_a_correction_moves_it() {
         assert_eq!(server.get("/v1/sessions/ses_1").json()["timeline"][0]["at"], row["at"]);
     }
 }
+
+#[test]
+fn a_download_has_each_session_once_while_pushes_reorder_them() {
+    const SESSIONS: usize = 10_100;
+    let server = Server::start();
+    let push = |sessions: std::ops::Range<usize>, at: &str| {
+        let mut all = batch("none", "shop", &[]);
+        for id in sessions.map(|session| session.to_string()) {
+            let mut one = batch(&id, "shop", &[request(&format!("{id}-{at}"), at, 1)]);
+            for rows in ["sessions", "requests"] {
+                all[rows].as_array_mut().unwrap().push(one[rows][0].take());
+            }
+        }
+        server.push_batch(&server.admin, &all);
+    };
+    push(0..100, "2026-03-09T11:00:00Z");
+    for first in [100, 5_100] {
+        push(first..first + 5_000, "2026-03-09T12:00:00Z");
+    }
+    let file = std::thread::scope(|threads| {
+        let download = threads.spawn(|| server.get("/v1/sessions?format=csv").text);
+        for session in (0..100).take_while(|_| !download.is_finished()) {
+            push(session..session + 1, "2026-03-09T13:00:00Z");
+        }
+        download.join().unwrap()
+    });
+    let ids = Vec::from_iter(file.lines().skip(1).filter_map(|line| line.split(',').next()));
+    assert_eq!([ids.len(), std::collections::BTreeSet::from_iter(&ids).len()], [SESSIONS; 2]);
+}

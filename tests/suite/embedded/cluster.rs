@@ -102,7 +102,7 @@ fn holders_that_start_at_once_share_one_postgres_and_the_last_stops_it() {
 fn postgres_outlives_the_process_that_started_it_however_that_ends() {
     hold_if_asked();
     let data_dir = open_folder();
-    for ending in [None, Some(Signal::SIGINT), Some(Signal::SIGKILL)] {
+    for ending in [None, Some(Signal::SIGTERM), Some(Signal::SIGKILL)] {
         let (mut starter, _) = holder(data_dir.path());
         let status = fs::read_to_string(status_file(data_dir.path())).unwrap();
         let joined = match ending {

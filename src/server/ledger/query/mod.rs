@@ -15,6 +15,6 @@ pub use components::{ComponentQuery, components};
 pub use entries::stream_entries;
 pub use filter::{Filter, instant};
 pub use plan::{Period, bucket_start, next_bucket};
-pub use sessions::{SessionOwner, SessionQuery, session, sessions};
+pub use sessions::{SessionOwner, SessionQuery, session, sessions, stream_sessions};
 pub use slice::Slice;
 pub use usage::{Grouping, all_usage, model_names, stream_usage, totals, usage};

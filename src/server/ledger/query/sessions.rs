@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Context;
 use foldhash::{HashMap, HashSet};
+use futures_util::Stream;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sqlx::{PgConnection, Row};
@@ -29,6 +30,7 @@ use crate::server::throttle::Work;
 use crate::server::{App, Error, Result};
 
 const MAX_TIMELINE: usize = 100_000;
+const SESSIONS_PER_CHUNK: usize = 2_000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
@@ -48,7 +50,7 @@ pub struct SessionQuery {
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct SessionOwner {
-    /// Whose session, where an imported one gave two people the same id. Default: whoever used it first.
+    /// Whose session, where an imported one gave two people the same id. Default: whoever stopped using it first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user: Option<String>,
 }
@@ -80,15 +82,11 @@ pub async fn sessions(
     query: &SessionQuery,
     paging: &Paging,
 ) -> Result<SessionPage> {
-    let window = paging.window()?;
-    let sort = Sort::parse(query.sort.as_deref().unwrap_or("-ended_at"))?;
+    let (window, sort) = (paging.window()?, query.sort()?);
     let _turn = app.throttle.turn(caller.user_id, Work::Query).await?;
     let mut connection = app.database.queries.acquire().await?;
     let slice = Slice::resolve(&mut connection, caller, filter).await?;
-    let listed = match &query.search {
-        Some(text) => slice.with("session_key", matching(&mut connection, text).await?),
-        None => slice.clone(),
-    };
+    let listed = query.narrow(&mut connection, &slice).await?;
     let (found, mut sessions) = rank(&mut connection, &listed, sort, window).await?;
     if found.is_empty() && window.offset > 0 {
         (_, sessions) = rank(&mut connection, &listed, sort, Window { offset: 0, limit: 1 }).await?;
@@ -98,6 +96,30 @@ pub async fn sessions(
     Ok(window.page(describe(&mut connection, &slice, &found, &children).await?, sessions, totals))
 }
 
+/// Every session once, in the order that they had when the download began.
+pub async fn stream_sessions(
+    app: &App,
+    caller: &Caller,
+    filter: &Filter,
+    query: &SessionQuery,
+) -> Result<impl Stream<Item = Result<SessionRow>> + Send + use<>> {
+    let sort = query.sort()?;
+    let turn = app.throttle.turn(caller.user_id, Work::Export).await?;
+    let mut connection = app.database.exports.acquire().await?;
+    let slice = Slice::resolve(&mut connection, caller, filter).await?;
+    let listed = query.narrow(&mut connection, &slice).await?;
+    let (found, _) = rank(&mut connection, &listed, sort, Window::ALL).await?;
+    Ok(async_stream::try_stream! {
+        let _turn = turn;
+        for chunk in found.chunks(SESSIONS_PER_CHUNK) {
+            let children = descendants(&mut connection, chunk).await?;
+            for row in describe(&mut connection, &slice, chunk, &children).await? {
+                yield row;
+            }
+        }
+    })
+}
+
 pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner) -> Result<SessionDetail> {
     let _turn = app.throttle.turn(caller.user_id, Work::Query).await?;
     let mut connection = app.database.queries.acquire().await?;
@@ -105,8 +127,8 @@ pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner)
     let slice = Slice::resolve(&mut connection, caller, &filter).await?;
     let candidates =
         slice.with("session_key", Harness::iter().map(|harness| session_key(harness, id)).collect());
-    let first_used = Sort { field: SortField::EndedAt, descending: false };
-    let (found, _) = rank(&mut connection, &candidates, first_used, Window { offset: 0, limit: 1 }).await?;
+    let first_left = Sort { field: SortField::EndedAt, descending: false };
+    let (found, _) = rank(&mut connection, &candidates, first_left, Window { offset: 0, limit: 1 }).await?;
     let missing = || Error::NotFound(format!("there is no session `{id}` that you may see"));
     let &(user_id, key) = found.first().ok_or_else(missing)?;
 
@@ -132,13 +154,20 @@ pub async fn session(app: &App, caller: &Caller, id: &str, owner: &SessionOwner)
     Ok(SessionDetail { session, children: rows.collect(), timeline })
 }
 
-/// Keys only: whose sessions the caller may see is still the slice's to say.
-async fn matching(connection: &mut PgConnection, text: &str) -> Result<Vec<i64>> {
-    let keys = sqlx::query_scalar(
-        "select key from sessions s left join names n on n.id = project_id
-         where strpos(lower(concat_ws(' ', s.id, parent_id, n.text)), lower($1)) > 0",
-    );
-    Ok(keys.bind(text).fetch_all(connection).await?)
+impl SessionQuery {
+    fn sort(&self) -> Result<Sort<SortField>> {
+        Sort::parse(self.sort.as_deref().unwrap_or("-ended_at"))
+    }
+
+    /// The search gives keys only: whose sessions the caller may see is still the slice's to say.
+    async fn narrow(&self, connection: &mut PgConnection, slice: &Slice) -> Result<Slice> {
+        let Some(text) = &self.search else { return Ok(slice.clone()) };
+        let keys = sqlx::query_scalar(
+            "select key from sessions s left join names n on n.id = project_id
+             where strpos(lower(concat_ws(' ', s.id, parent_id, n.text)), lower($1)) > 0",
+        );
+        Ok(slice.with("session_key", keys.bind(text).fetch_all(connection).await?))
+    }
 }
 
 /// One window of the slice's sessions, and how many there are. Postgres sums only what they are sorted by.
