@@ -14,6 +14,8 @@ use crate::support::{Laptop, Server, isolated, succeed, wait_for};
 
 /// Makes about 14 kB a request.
 const PAYLOAD_BYTES: usize = 4_000;
+/// Makes about 35 kB a request, as a heavy user has.
+const HEAVY_PAYLOAD_BYTES: usize = 11_500;
 const SCAN: &str = "select count(*), sum(data ->> '$.tokens.input'), sum(data ->> '$.tokens.cache.read'),
                            sum(data ->> '$.tokens.cache.write'), sum(data ->> '$.tokens.output'), sum(data ->> 'cost')
                     from message where data ->> 'role' = 'assistant';
@@ -32,13 +34,16 @@ pub struct Figures {
 }
 
 pub fn run(seed: u64, agentsview: Option<&Path>) {
-    for (requests, payload_bytes, peer) in
-        [(20_000, PAYLOAD_BYTES, agentsview), (20_000, 50, None), (200_000, 50, None)]
-    {
+    for (requests, payload_bytes, peer) in [
+        (20_000, PAYLOAD_BYTES, agentsview),
+        (20_000, HEAVY_PAYLOAD_BYTES, None),
+        (20_000, 50, None),
+        (200_000, 50, None),
+    ] {
         let mut laptop = Laptop::offline();
         let mut agent = Database::in_home(laptop.home(), seed);
         agent.payload_bytes = payload_bytes;
-        agent.logs_events = payload_bytes == PAYLOAD_BYTES;
+        agent.logs_events = payload_bytes >= PAYLOAD_BYTES;
         agent.append(requests);
         agent.connection.execute_batch("pragma wal_checkpoint(truncate)").unwrap();
         heading(&format!(

@@ -134,7 +134,9 @@ fn everything_else(organisation: &Organisation, month: Span<'_>, slowest: Durati
         (format!("/v1/reports/costs?month={last_month}"), &team),
         (format!("/v1/reports/seats?month={last_month}"), &person),
         (format!("/v1/reports/what-if?on_model=claude-haiku-4-5&group_by=agent&{period}"), &cost),
-        (format!("/v1/reports/caching?{period}"), "usd"),
+        (format!("/v1/reports/caching?{period}"), &cost),
+        ("/v1/reports/what-if?on_model=claude-haiku-4-5".into(), &all_cost),
+        ("/v1/reports/caching".into(), &all_cost),
         ("/v1/prices/unpriced".into(), "acme/coder-1"),
         ("/v1/budgets".into(), &team),
         ("/v1/coverage".into(), "unpriced"),
@@ -159,7 +161,7 @@ fn everything_else(organisation: &Organisation, month: Span<'_>, slowest: Durati
     );
 }
 
-const PAGES: [&str; 10] = [
+const PAGES: [&str; 11] = [
     "/",
     "/teams",
     "/people",
@@ -167,6 +169,7 @@ const PAGES: [&str; 10] = [
     "/models",
     "/sessions",
     "/components",
+    "/statement",
     "/budgets",
     "/savings",
     "/coverage",
@@ -190,6 +193,8 @@ pub fn exports(organisation: &Organisation) {
         }
     }
     download(organisation, "/v1/exports/focus");
+    let sessions = organisation.number("select count(distinct (user_id, session_key)) from usage_quarters");
+    assert_eq!(download(organisation, "/v1/sessions?format=csv") - 1, sessions);
 }
 
 fn download(organisation: &Organisation, path: &str) -> i64 {

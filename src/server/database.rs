@@ -1,5 +1,6 @@
 //! Connections to Postgres, and the schema's migrations.
 
+use std::ops::Range;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -75,6 +76,11 @@ fn pool(options: &PgConnectOptions, connections: u32, statement_seconds: u32) ->
             Box::pin(async move { sqlx::raw_sql(settings).execute(connection).await.map(drop) })
         })
         .connect_lazy_with(options.clone())
+}
+
+/// A select list that makes rows of the arrays bound at `positions`. In `from`, each would be copied first.
+pub fn unnested(positions: Range<usize>) -> String {
+    Vec::from_iter(positions.map(|position| format!("unnest(${position})"))).join(", ")
 }
 
 /// Runs a transaction again when Postgres ends it to break a deadlock.

@@ -62,7 +62,7 @@ impl Throttle {
             rates: DefaultKeyedRateLimiter::keyed(quota),
             turns: Mutex::default(),
             queries: Arc::default(),
-            pushes: Semaphore::new(4 * cores),
+            pushes: Semaphore::new(2 * cores),
             pushes_beside_queries: Semaphore::new(cores.div_ceil(2)),
         }
     }

@@ -21,7 +21,7 @@ pub const MAJOR_VERSION: u32 = 18;
 /// As `sha256sum` prints them, by their paths in the channel.
 const PACKAGES: &str = include_str!("packages.sha256");
 const MIRROR_VARIABLE: &str = "TOLLBOOK_POSTGRES_MIRROR";
-const DEFAULT_MIRROR: &str = "https://prefix.dev/conda-forge";
+const DEFAULT_MIRROR: &str = "https://conda.anaconda.org/conda-forge";
 const LARGEST_PACKAGE: u64 = 64 << 20;
 const TIMEOUT: Duration = Duration::from_secs(600);
 

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::{checks, current_book};
 use crate::server::database::Nullable;
-use crate::server::ledger::{self, Change, Selection};
+use crate::server::ledger::{self, Change, Model, Selection};
 use crate::server::org::{Admin, Caller, Scope, audit};
 use crate::server::paging::{Count, List, Paging};
 use crate::server::pricing::PriceBook;
@@ -57,27 +57,6 @@ struct Pending {
     extent: Extent,
     user_id: Option<i32>,
     done_through: i32,
-}
-
-/// A row of `models`.
-#[derive(sqlx::FromRow)]
-pub(super) struct RecordedModel {
-    pub id: i32,
-    pub provider: String,
-    pub recorded: String,
-    pub resolved: Option<String>,
-    /// A stand-in, which keeps its recorded name.
-    pub unknown: bool,
-    pub name: String,
-}
-
-impl RecordedModel {
-    pub async fn all(app: &App) -> Result<Vec<Self>> {
-        let models = sqlx::query_as(
-            "select id, provider, recorded, nullif(resolved, '') as resolved, unknown, name from models",
-        );
-        Ok(models.fetch_all(&app.database.main).await?)
-    }
 }
 
 /// Newest first.
@@ -143,7 +122,7 @@ pub async fn run_pending(app: &App) -> Result<()> {
 
 async fn run(app: &App, pending: &Pending) -> Result<()> {
     // A push stores its models before it reads the book, so any that was priced under an older book is listed.
-    let (book, models) = (current_book(app).await?, RecordedModel::all(app).await?);
+    let (book, models) = (current_book(app).await?, Model::all(&app.database.main).await?);
     rename(app, &book, &models).await?;
     let selection = select(&book, &models, &pending.extent);
     let user_ids = match pending.user_id {
@@ -163,15 +142,15 @@ async fn run(app: &App, pending: &Pending) -> Result<()> {
         .await?;
     }
     // A push that was under way may have named a new model by the older book.
-    rename(app, &*current_book(app).await?, &RecordedModel::all(app).await?).await?;
+    rename(app, &*current_book(app).await?, &Model::all(&app.database.main).await?).await?;
     let finishing = sqlx::query("update restatements set finished_at = now() where id = $1").bind(pending.id);
     finishing.execute(&app.database.main).await?;
     Ok(())
 }
 
-fn select(book: &PriceBook, models: &[RecordedModel], extent: &Extent) -> Selection {
-    let is_concerned = |model: &&RecordedModel| {
-        let tariff = book.tariff(&model.provider, &model.recorded, model.resolved.as_deref());
+fn select(book: &PriceBook, models: &[Model], extent: &Extent) -> Selection {
+    let is_concerned = |model: &&Model| {
+        let tariff = book.tariff(&model.provider, &model.recorded, model.resolved());
         book.concerns(&tariff, extent.model.as_deref(), extent.provider.as_deref())
     };
     let is_narrowed = extent.model.is_some() || extent.provider.is_some();
@@ -185,9 +164,9 @@ fn select(book: &PriceBook, models: &[RecordedModel], extent: &Extent) -> Select
     }
 }
 
-async fn rename(app: &App, book: &PriceBook, models: &[RecordedModel]) -> Result<()> {
+async fn rename(app: &App, book: &PriceBook, models: &[Model]) -> Result<()> {
     let renamed = models.iter().filter(|model| !model.unknown).filter_map(|model| {
-        let name = book.model_name(&model.provider, &model.recorded, model.resolved.as_deref());
+        let name = book.model_name(&model.provider, &model.recorded, model.resolved());
         (name != model.name).then_some((model.id, name))
     });
     let (ids, names): (Vec<_>, Vec<_>) = renamed.unzip();

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::current_book;
-use super::restatements::RecordedModel;
 use crate::protocol::usage::{Billing, Dimension, PriceSource};
 use crate::protocol::{Money, Page, ServiceTier, Tokens};
+use crate::server::ledger::Model;
 use crate::server::ledger::query::cells::{self, Cell, Cuts};
 use crate::server::ledger::query::{Filter, Grouping, Slice};
 use crate::server::org::Caller;
@@ -113,10 +113,8 @@ pub async fn without_cache(
     paging: &Paging,
 ) -> Result<ComparisonPage> {
     let book = current_book(app).await?;
-    let tariff = |model: RecordedModel| {
-        (model.id, book.tariff(&model.provider, &model.recorded, model.resolved.as_deref()))
-    };
-    let tariffs = RecordedModel::all(app).await?.into_iter().map(tariff).collect();
+    let tariff = |model: Model| (model.id, book.tariff(&model.provider, &model.recorded, model.resolved()));
+    let tariffs = Model::all(&app.database.main).await?.into_iter().map(tariff).collect();
     compare(app, caller, filter, &Scenario::WithoutCache(tariffs), group_by, paging).await
 }
 

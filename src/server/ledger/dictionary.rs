@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use jiff_sqlx::ToSqlx;
-use sqlx::PgConnection;
+use sqlx::{PgConnection, PgPool};
 
 use super::row::{Row, StoredCall};
 use crate::protocol::Request;
@@ -30,9 +30,20 @@ pub struct Model {
     pub id: i32,
     pub provider: String,
     pub recorded: String,
-    pub resolved: String,
+    resolved: String,
+    /// A stand-in, which keeps its recorded name.
     pub unknown: bool,
     pub name: String,
+}
+
+impl Model {
+    pub async fn all(pool: &PgPool) -> Result<Vec<Self>> {
+        Ok(sqlx::query_as("select * from models").fetch_all(pool).await?)
+    }
+
+    pub fn resolved(&self) -> Option<&str> {
+        Some(self.resolved.as_str()).filter(|id| !id.is_empty())
+    }
 }
 
 #[derive(Clone, Default)]

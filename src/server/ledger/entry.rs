@@ -144,7 +144,7 @@ fn request_of(row: &Row, dictionary: &Dictionary) -> Request {
         at: row.time(),
         provider: model.provider.clone(),
         model: model.recorded.clone(),
-        resolved_model: Some(model.resolved.clone()).filter(|id| !id.is_empty()),
+        resolved_model: model.resolved().map(Into::into),
         model_unknown: model.unknown,
         tokens: Tokens {
             uncached_input: row.uncached_input as u64,

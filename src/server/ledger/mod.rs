@@ -15,6 +15,7 @@ mod sessions;
 mod settle;
 mod validate;
 
+pub use dictionary::Model;
 pub use entry::Entry;
 pub use ingest::ingest;
 pub use rebuild::{check, follow_timezone, rebuild, user_ids};

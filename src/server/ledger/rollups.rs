@@ -12,6 +12,7 @@ use sqlx::{AssertSqlSafe, PgConnection, Row as _};
 use super::query::plan::{day_around, quarter_start};
 use super::row::{Row, State, StoredCall};
 use crate::server::Result;
+use crate::server::database::unnested;
 
 pub const TABLES: [&str; 3] = ["usage_quarters", "usage_days", "call_days"];
 
@@ -151,10 +152,10 @@ impl<const KEYS: usize, const SUMS: usize> Rollup<KEYS, SUMS> {
         }
         cells.sort_unstable_by_key(|(key, _)| *key);
         let (table, keys, sums) = (self.table, self.keys.join(", "), self.sums.join(", "));
-        let arrays = Vec::from_iter((2..KEYS + SUMS + 4).map(|position| format!("${position}"))).join(", ");
+        let arrays = unnested(2..KEYS + SUMS + 4);
         let additions = self.sums.map(|sum| format!("{sum} = r.{sum} + excluded.{sum}")).join(", ");
         let mut upsert = sqlx::query(AssertSqlSafe(format!(
-            "insert into {table} as r (user_id, at, last_at, {keys}, {sums}) select $1, * from unnest({arrays})
+            "insert into {table} as r (user_id, at, last_at, {keys}, {sums}) select $1, {arrays}
              on conflict (user_id, at, {keys})
              do update set last_at = greatest(r.last_at, excluded.last_at), {additions}"
         )))

@@ -14,6 +14,7 @@ use uuid::Uuid;
 use crate::protocol::usage::{Arrival, Billing, PriceSource};
 use crate::protocol::{Harness, Money};
 use crate::server::Result;
+use crate::server::database::unnested;
 use crate::server::pricing::Price;
 
 /// From this many rows on, `COPY` saves more than its extra statements cost.
@@ -102,8 +103,7 @@ columns! {
 pub static COLUMNS: LazyLock<String> = LazyLock::new(|| format!("u.{}", NAMES.join(", u.")));
 
 static INSERT: LazyLock<String> = LazyLock::new(|| {
-    let arrays: Vec<_> = (1..=NAMES.len()).map(|position| format!("${position}")).collect();
-    format!("insert into requests ({}) select * from unnest({})", NAMES.join(", "), arrays.join(", "))
+    format!("insert into requests ({}) select {}", NAMES.join(", "), unnested(1..NAMES.len() + 1))
 });
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,13 +1,8 @@
 use serde_json::{Value, json};
 
-use crate::support::{Server, batch, request};
+use crate::support::{Server, batch, request, with};
 
 const NOON: &str = "2026-03-09T12:00:00Z";
-
-pub fn with(mut row: Value, fields: Value) -> Value {
-    row.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    row
-}
 
 pub fn outcome(answer: &Value) -> [u64; 3] {
     ["accepted", "corrected", "duplicates"].map(|count| answer[count].as_u64().unwrap())

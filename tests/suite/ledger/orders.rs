@@ -7,8 +7,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::batches::with;
-use crate::support::{Server, batch, request};
+use crate::support::{Server, batch, request, with};
 
 /// Two months around the spring changes of the clocks.
 const START: Timestamp = Timestamp::constant(1_772_323_200, 0);

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::batches::{outcome, with};
-use crate::support::{Server, request};
+use super::batches::outcome;
+use crate::support::{Server, request, with};
 
 const NOON: &str = "2026-03-09T12:00:00Z";
 

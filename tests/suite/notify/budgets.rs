@@ -1,7 +1,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{budget, csv_rows, join, patch, spend, spend_at};
+use super::{budget, csv_rows, patch, spend, spend_at};
 use crate::support::{Server, batch};
 
 fn spent(server: &Server, token: &str) -> Value {
@@ -17,7 +17,7 @@ fn each_budget_counts_its_own_subject_and_is_seen_by_those_who_may_see_that() {
     let (lead, viewer) =
         (server.token("lead@example.com", "lead"), server.token("viewer@example.com", "viewer"));
     for (user, team) in [("dev", "web"), ("lead", "web"), ("other", "data")] {
-        join(&server, &format!("{user}@example.com"), team, "2020-01-01");
+        server.join(&format!("{user}@example.com"), team, "2020-01-01");
     }
     let long_ago = Timestamp::now() - SignedDuration::from_hours(24 * 40);
     server.push(&dev, &[spend("a", 300), spend_at("old", long_ago, 9_000)]);
@@ -52,12 +52,12 @@ fn each_budget_counts_its_own_subject_and_is_seen_by_those_who_may_see_that() {
 fn a_lead_who_joined_within_the_period_sees_only_the_spend_since_and_is_told_so() {
     let server = Server::start();
     let (dev, lead) = (server.token("dev@example.com", "member"), server.token("lead@example.com", "lead"));
-    join(&server, "dev@example.com", "web", "2020-01-01");
+    server.join("dev@example.com", "web", "2020-01-01");
     // These two zones never share a date, so in one of them the week began before today.
     let zones = ["Pacific/Kiritimati", "Etc/GMT+12"].map(|zone| Timestamp::now().in_tz(zone).unwrap());
     let now = zones.iter().find(|now| now.weekday() != jiff::civil::Weekday::Monday).unwrap();
     patch(&server, "/v1/organisation", json!({ "timezone": now.time_zone().iana_name() }));
-    join(&server, "lead@example.com", "web", &now.date().to_string());
+    server.join("lead@example.com", "web", &now.date().to_string());
     budget(&server, "web", json!({ "team": "web", "period": "1w" }));
     server.push(&dev, &[spend_at("before", now.yesterday().unwrap().timestamp(), 300)]);
     server.push(&dev, &[spend("after", 30)]);

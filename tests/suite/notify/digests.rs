@@ -2,7 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::hook::Hook;
-use super::{join, patch, spend_at};
+use super::{patch, spend_at};
 use crate::support::{Server, batch};
 
 fn days_ago(days: i64) -> Timestamp {
@@ -51,7 +51,7 @@ fn each_period_is_reported_once_with_the_figures_of_the_usage_api() {
 #[test]
 fn a_filter_follows_a_renamed_team_and_never_widens_when_that_is_deleted() {
     let (server, hook) = (Server::start(), Hook::start());
-    join(&server, "admin@example.com", "web", "2020-01-01");
+    server.join("admin@example.com", "web", "2020-01-01");
     server.push(&server.admin, &[spend_at("a", days_ago(1), 300)]);
     server.post(
         "/v1/digests",

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
-use super::{csv_rows, join, patch};
+use super::{csv_rows, patch};
 use crate::support::{Server, batch, request, wait_for};
 
 type Row = BTreeMap<String, String>;
@@ -66,8 +66,8 @@ fn every_kind_of_charge_conforms_and_each_teams_month_equals_the_cost_report() {
     patch(&server, "/v1/organisation", json!({ "timezone": "Europe/Berlin" }));
     let [dev, seated] = ["dev@example.com", "seated@example.com"].map(|user| server.token(user, "member"));
     for user in ["dev@example.com", "seated@example.com"] {
-        join(&server, user, "web", "2026-01-01");
-        join(&server, user, "data", "2026-03-16");
+        server.join(user, "web", "2026-01-01");
+        server.join(user, "data", "2026-03-16");
     }
     patch(&server, "/v1/teams/web", json!({ "cost_centre": "CC-1" }));
     server.post("/v1/seats", json!({

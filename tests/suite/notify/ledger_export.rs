@@ -2,7 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 use rust_decimal::Decimal;
 use serde_json::{Value, json};
 
-use super::{csv_rows, join, patch};
+use super::{csv_rows, patch};
 use crate::support::{Server, batch, request};
 
 fn lines(server: &Server, token: &str, query: &str) -> Vec<Value> {
@@ -18,7 +18,7 @@ fn both_formats_hold_every_request_in_order_and_add_up_to_the_totals() {
     let requests =
         Vec::from_iter((1..=4_100).rev().map(|minute| request(&minute.to_string(), &at(minute), minute)));
     server.push(&server.admin, &requests);
-    join(&server, "admin@example.com", "web", "2026-03-02");
+    server.join("admin@example.com", "web", "2026-03-02");
     patch(&server, "/v1/teams/web", json!({ "cost_centre": "CC-1" }));
 
     let (records, rows) =

@@ -36,10 +36,6 @@ fn patch(server: &Server, path: &str, body: Value) -> Value {
     server.call(&server.admin, "PATCH", path, Some(&body)).json()
 }
 
-fn join(server: &Server, user: &str, team: &str, since: &str) {
-    server.post("/v1/memberships", json!({ "user": user, "team": team, "since": since }));
-}
-
 fn csv_rows(text: &str) -> Vec<BTreeMap<String, String>> {
     csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
 }

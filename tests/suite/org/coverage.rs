@@ -10,7 +10,7 @@ fn coverage_shows_who_is_missing_and_only_within_the_callers_reach() {
         .map(|user| server.token(user, "member"));
     let lead = server.token(LEAD, "lead");
     for user in [DEV, LEAD] {
-        join(&server, user, "web", "2026-01-01");
+        server.join(user, "web", "2026-01-01");
     }
     for token in [&quiet, &service, &leaver] {
         server.push(token, &[]);

@@ -21,11 +21,6 @@ fn as_admin(server: &Server, method: &str, path: &str, body: Value) -> Answer {
     server.call(&server.admin, method, path, Some(&body))
 }
 
-#[track_caller]
-fn join(server: &Server, user: &str, team: &str, since: &str) -> Value {
-    server.post("/v1/memberships", json!({ "user": user, "team": team, "since": since }))
-}
-
 /// Some fields of each row of a list, as one line of words with `-` for null.
 #[track_caller]
 fn table(server: &Server, token: &str, path: &str, fields: &[&str]) -> Vec<String> {

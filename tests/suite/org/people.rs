@@ -102,7 +102,7 @@ fn erasing_keeps_the_spend_and_leaves_no_name_or_address_in_the_database() {
     let token =
         text(&server.post("/v1/tokens", json!({ "user": first, "name": "Nickname's laptop" }))["token"]);
     server.push(&token, &[request("a", "2026-01-15T12:00:00Z", 1000)]);
-    join(&server, first, "web", "2026-01-01");
+    server.join(first, "web", "2026-01-01");
     server.call(&token, "POST", "/v1/teams", Some(&json!({ "name": "data" }))).json();
     as_admin(
         &server,
@@ -147,7 +147,7 @@ fn every_change_is_in_the_audit_log_and_a_refused_one_is_not() {
     let path = format!("/v1/users/{DEV}");
     server.post("/v1/users", json!({ "email": DEV }));
     as_admin(&server, "PATCH", &path, json!({ "role": "lead" })).json();
-    let membership = format!("/v1/memberships/{}", join(&server, DEV, "web", "2026-01-01")["id"]);
+    let membership = format!("/v1/memberships/{}", server.join(DEV, "web", "2026-01-01")["id"]);
     as_admin(&server, "PATCH", &membership, json!({ "until": "2026-02-01" })).json();
     as_admin(&server, "PATCH", &membership, json!({ "team": "never", "until": "2025-01-01" })).problem(400);
     as_admin(&server, "DELETE", &membership, json!({})).json();

@@ -12,12 +12,12 @@ fn a_move_ends_the_membership_before_it_and_leaves_the_past() {
         &dev,
         &months.map(|(month, output)| request(month, &format!("2026-{month}-15T12:00:00Z"), output)),
     );
-    join(&server, LEAD, "web", "2026-01-01");
-    join(&server, DEV, "Web", "2026-02-01");
-    join(&server, DEV, "typo", "2026-04-01");
-    join(&server, DEV, "platform", "2026-04-01");
-    let between = join(&server, DEV, "data", "2026-03-01");
-    assert_eq!(join(&server, DEV, "data", "2026-03-10"), between, "they are in it already");
+    server.join(LEAD, "web", "2026-01-01");
+    server.join(DEV, "Web", "2026-02-01");
+    server.join(DEV, "typo", "2026-04-01");
+    server.join(DEV, "platform", "2026-04-01");
+    let between = server.join(DEV, "data", "2026-03-01");
+    assert_eq!(server.join(DEV, "data", "2026-03-10"), between, "they are in it already");
 
     assert_eq!(server.by("team", "output_tokens"), json!({ "": 1, "web": 2, "data": 4, "platform": 8 }));
     assert_eq!(server.get_as(&lead, "/v1/usage").json()["totals"]["output_tokens"], 2);
@@ -36,7 +36,7 @@ fn a_membership_is_corrected_or_deleted_but_never_overlaps() {
     let server = Server::start();
     server.post("/v1/users", json!({ "email": DEV }));
     let [first, second] = [("web", "2026-01-01"), ("data", "2026-03-01")]
-        .map(|(team, since)| format!("/v1/memberships/{}", join(&server, DEV, team, since)["id"]));
+        .map(|(team, since)| format!("/v1/memberships/{}", server.join(DEV, team, since)["id"]));
     assert!(as_admin(&server, "PATCH", &first, json!({ "until": null })).problem(409).contains(DEV));
     as_admin(&server, "PATCH", &second, json!({ "since": "2026-02-28" })).problem(409);
     as_admin(&server, "PATCH", &second, json!({ "since": "9999-12-31" })).problem(400);
@@ -62,8 +62,8 @@ fn a_new_time_zone_moves_the_midnight_at_which_someone_changes_team() {
         &dev,
         &[request("before", "2026-01-31T18:14:59Z", 1), request("after", "2026-01-31T18:15:00Z", 2)],
     );
-    join(&server, DEV, "web", "2026-01-01");
-    join(&server, DEV, "data", "2026-02-01");
+    server.join(DEV, "web", "2026-01-01");
+    server.join(DEV, "data", "2026-02-01");
     assert_eq!(server.by("team", "output_tokens"), json!({ "web": 3 }));
 
     for zone in ["Mars/Olympus", "Etc/Unknown", "localtime", "+05:45", ""] {

@@ -69,7 +69,3 @@ fn audited(server: &Server) -> String {
         .database
         .sql("select string_agg(action, ' ' order by id) from audit_log where actor_id is not null")
 }
-
-fn join(server: &Server, user: &str, team: &str, since: &str) {
-    server.post("/v1/memberships", json!({ "user": user, "team": team, "since": since }));
-}

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{audited, change, join, refusal, sonnet, table, usd};
+use super::{audited, change, refusal, sonnet, table, usd};
 use crate::support::{Server, request};
 
 const MARCH: &str = "/v1/reports/costs?month=2026-03";
@@ -13,7 +13,7 @@ fn discount(percent: &str, since: &str) -> Value {
 #[test]
 fn a_closed_month_keeps_its_figures_until_it_is_reopened() {
     let server = Server::start();
-    join(&server, "admin@example.com", "web", "2026-01-01");
+    server.join("admin@example.com", "web", "2026-01-01");
     server.push(
         &server.admin,
         &[sonnet("a", "2026-03-05"), sonnet("b", "2026-03-25"), sonnet("c", "2026-04-05")],
@@ -32,7 +32,7 @@ fn a_closed_month_keeps_its_figures_until_it_is_reopened() {
     );
     let ledger = table(&server, "/v1/usage?bucket_width=1mo&group_by=arrival", "arrival cost_usd");
     assert_eq!(ledger, ["late 6", "on_time 30", "on_time 6"]);
-    join(&server, "admin@example.com", "data", "2026-03-20");
+    server.join("admin@example.com", "data", "2026-03-20");
     assert_eq!(server.post("/v1/months/2026-03/close", Value::Null), closed);
     assert_eq!(table(&server, MARCH, FIGURES), ["data true 0 0 0 12", "web true 24 31 6 -6"]);
     assert_eq!(server.rows("/v1/months"), [closed]);
@@ -76,7 +76,7 @@ fn only_a_month_that_has_ended_is_closed_and_only_a_closed_one_reopened() {
 #[test]
 fn whatever_reaches_a_closed_month_later_shows_beside_its_figures() {
     let server = Server::start();
-    join(&server, "admin@example.com", "web", "2026-01-01");
+    server.join("admin@example.com", "web", "2026-01-01");
     server.push(&server.admin, &[sonnet("a", "2026-03-05")]);
     server.post("/v1/months/2026-03/close", Value::Null);
     server.push(&server.admin, &[super::on("gateway", "unheard-of", sonnet("late", "2026-03-06"))]);

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{change, join, on, sonnet, table};
+use super::{change, on, sonnet, table};
 use crate::support::Server;
 
 fn seat(user: &str, since: &str) -> Value {
@@ -64,8 +64,8 @@ fn idle_seats_and_bargains_both_show_and_members_see_only_their_own() {
 fn the_cost_report_follows_a_move_in_mid_month_and_equals_the_ledger() {
     let server = Server::start();
     let mover = server.token("dev@example.com", "member");
-    join(&server, "dev@example.com", "web", "2026-01-01");
-    join(&server, "dev@example.com", "=data", "2026-03-11");
+    server.join("dev@example.com", "web", "2026-01-01");
+    server.join("dev@example.com", "=data", "2026-03-11");
     server.database.sql("update teams set cost_centre = 'CC-1'");
     let metered = |id, day| on("gateway", "claude-sonnet-4-5", sonnet(id, day));
     let unknown = on("gateway", "novel", sonnet("e", "2026-03-12"));

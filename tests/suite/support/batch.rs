@@ -15,3 +15,9 @@ pub fn batch(session: &str, project: &str, requests: &[Value]) -> Value {
         "requests": requests,
     })
 }
+
+/// `row` with `fields` set.
+pub fn with(mut row: Value, fields: Value) -> Value {
+    row.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    row
+}

@@ -8,7 +8,7 @@ mod server;
 use std::process::{Child, Command, Output};
 use std::time::{Duration, Instant};
 
-pub use batch::{batch, request};
+pub use batch::{batch, request, with};
 pub use laptop::Laptop;
 pub use postgres::{TestDatabase, postgres_program};
 pub use server::{Answer, Server};

@@ -148,6 +148,12 @@ impl Server {
     }
 
     /// Pushes `requests` in one session of the project `example.com/acme/shop`.
+    /// Returns the membership.
+    #[track_caller]
+    pub fn join(&self, user: &str, team: &str, since: &str) -> Value {
+        self.post("/v1/memberships", serde_json::json!({ "user": user, "team": team, "since": since }))
+    }
+
     #[track_caller]
     pub fn push(&self, token: &str, requests: &[Value]) -> Value {
         self.push_batch(token, &batch("ses_1", "example.com/acme/shop", requests))

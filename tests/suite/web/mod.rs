@@ -8,7 +8,7 @@ mod forms;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::support::{Answer, Server, batch, request};
+use crate::support::{Answer, Server, batch, request, with};
 
 const SHOP: &str = "example.com/acme/shop";
 /// Markup wherever a person or an agent chooses a name.
@@ -49,11 +49,6 @@ const ADMIN_PAGES: &[&str] = &[
 
 fn days_ago(days: i64) -> String {
     (Timestamp::now() - SignedDuration::from_hours(24 * days)).to_string()
-}
-
-fn with(mut value: Value, fields: Value) -> Value {
-    value.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    value
 }
 
 /// Two people's usage. `dev@example.com`, of the team Shop, spent $18 lately and $3 before;

@@ -2,7 +2,6 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, Unit};
 
 use crate::protocol::Tokens;
-use crate::uploader::sources::Sink;
 use crate::uploader::sources::cursor::ExportOptions;
 use crate::uploader::sources::cursor::export::parse;
 use crate::uploader::sources::testing::Collected;

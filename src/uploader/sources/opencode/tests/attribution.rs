@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::protocol::ComponentKind::{Command, Mcp, Skill, Subagent, Tool};
-use crate::uploader::sources::{Reading, Sink, Source};
+use crate::uploader::sources::Source;
 
 /// One request that makes these calls: tool, input and status.
 fn call(database: &mut Database, session: &str, calls: &[(&str, serde_json::Value, &str)]) {

@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::database::Exported;
 use super::*;
-use crate::uploader::sources::Source;
 use crate::uploader::sources::testing::Cursors;
 
 /// A reply under way, which later moves finish one write at a time.
@@ -46,7 +45,8 @@ impl History {
 
     fn read(&mut self) {
         self.laptop.read();
-        Opencode.read(&self.laptop.environment(), &Cursors::default(), &mut self.full_reads).unwrap();
+        self.full_reads.cursors = Cursors::default();
+        self.full_reads.read(&Opencode, &self.laptop.environment()).unwrap();
     }
 
     fn play(&mut self) {
