@@ -213,9 +213,8 @@ async fn copy(transaction: &mut PgConnection, rows: &[&Row]) -> sqlx::Result<boo
     };
     match copied.await {
         Ok(_) => savepoint.commit().await.map(|()| true),
-        Err(sqlx::Error::Database(error)) if error.is_unique_violation() => {
-            savepoint.rollback().await.map(|()| false)
-        }
+        // Citus does not pass a worker's error code on. Any other cause will fail the plain insert too.
+        Err(sqlx::Error::Database(_)) => savepoint.rollback().await.map(|()| false),
         Err(error) => Err(error),
     }
 }

@@ -174,24 +174,17 @@ fn any_period_in_any_zone_sums_exactly_its_requests() {
 fn large_batches_that_race_for_the_same_ids_count_each_once() {
     let server = Server::start();
     let tokens = ["a", "b", "c"].map(|user| server.token(&format!("{user}@example.com"), "member"));
-    let (rounds, together) = (5, std::sync::Barrier::new(tokens.len()));
-    let push_all = |sender: usize| {
-        let push = |round: usize| {
-            let ids = 100 * sender..100 * sender + 600;
-            let requests =
-                Vec::from_iter(ids.map(|id| request(&format!("{round}-{id}"), "2026-03-09T12:00:00Z", 1)));
-            together.wait();
+    for round in 1..=5 {
+        let push = |sender: usize| {
+            let ids = (100 * sender..100 * sender + 600).map(|id| format!("{round}-{id}"));
+            let requests = Vec::from_iter(ids.map(|id| request(&id, "2026-03-09T12:00:00Z", 1)));
             server.push(&tokens[sender], &requests)["accepted"].as_u64().unwrap()
         };
-        (0..rounds).map(push).sum::<u64>()
-    };
-    let accepted: u64 = std::thread::scope(|threads| {
-        [0, 1, 2]
-            .map(|sender| threads.spawn(move || push_all(sender)))
-            .map(|pushes| pushes.join().unwrap())
-            .iter()
-            .sum()
-    });
-    assert_eq!([accepted, server.totals("")["requests"].as_u64().unwrap()], [800 * rounds as u64; 2]);
+        let accepted = std::thread::scope(|threads| {
+            [0, 1, 2].map(|sender| threads.spawn(move || push(sender))).map(|push| push.join().unwrap())
+        });
+        assert_eq!(accepted.iter().sum::<u64>(), 800);
+        assert_eq!(server.totals("")["requests"], 800 * round);
+    }
     assert_rollups_equal_plain_sums(&server);
 }
