@@ -42,8 +42,12 @@ pub async fn distribute(
     created.context("this Postgres does not have Citus")?;
     let nodes = coordinator.iter().map(|node| ("select citus_set_coordinator_host($1, $2)", *node));
     for (sql, node) in nodes.chain(workers.iter().map(|node| ("select citus_add_node($1, $2)", node))) {
-        let added =
-            sqlx::query(sql).bind(&node.host).bind(i32::from(node.port)).execute(&mut *connection).await;
+        let add = || sqlx::query(sql).bind(&node.host).bind(i32::from(node.port));
+        // Citus's own maintenance now and then collides with this.
+        let added = match add().execute(&mut *connection).await {
+            Err(_) => add().execute(&mut *connection).await,
+            added => added,
+        };
         added.with_context(|| format!("cannot add {}:{} to the cluster", node.host, node.port))?;
     }
     // In the order they were made, so that a table comes after those it refers to.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use sqlx::migrate::MigrateError;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgTypeInfo, PgValueRef};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Decode, PgPool, Postgres, Type};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Decode, PgPool, PgTransaction, Postgres, Type};
 
 use super::Result;
 
@@ -51,6 +51,15 @@ impl Database {
             queries: pool(&options, 8, query_seconds),
             exports: pool(&options, 4, EXPORT_SECONDS),
         })
+    }
+
+    /// A transaction that writes tables which Citus copies to every node. There a write also locks each
+    /// table that its own refers to, so all writers take `users` first, or two could deadlock.
+    /// On plain Postgres it locks nothing.
+    pub async fn begin_shared(&self) -> Result<PgTransaction<'static>> {
+        let mut transaction = self.main.begin().await?;
+        sqlx::query("select id from users where id = 0 for update").execute(&mut *transaction).await?;
+        Ok(transaction)
     }
 
     pub async fn close(&self) {

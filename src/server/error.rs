@@ -38,10 +38,11 @@ impl Error {
         Self::Invalid(detail.into())
     }
 
-    /// The name of the constraint that a statement broke.
-    pub fn constraint(&self) -> Option<&str> {
-        let Self::Database(error) = self else { return None };
-        error.as_database_error()?.constraint()
+    /// Whether a statement broke `constraint`. Citus adds a shard's number to its name.
+    pub fn broke(&self, constraint: &str) -> bool {
+        let Self::Database(error) = self else { return false };
+        let broken = error.as_database_error().and_then(|error| error.constraint());
+        broken.is_some_and(|broken| broken.starts_with(constraint))
     }
 
     /// Postgres ended the transaction to break a deadlock, so running it again is right.

@@ -197,7 +197,7 @@ impl fmt::Display for ServerStatus {
             |time: Timestamp| time.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %R %Z").to_string();
         writeln!(formatter, "{} ({})", self.url, if self.reachable { "reachable" } else { "not reachable" })?;
         let left_out = match self.left_out_sessions {
-            0 => "nothing so far".into(),
+            0 => "no session so far, by folder or project".into(),
             sessions => counted(sessions, "session"),
         };
         let facts = [

@@ -68,7 +68,7 @@ async fn token(
     scopes: Vec<Scope>,
     lifetime: SignedDuration,
 ) -> anyhow::Result<String> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let user_id = users::ensure(&mut transaction, operator, email, Role::Admin).await?;
     tokens::keep_newest(&mut transaction, user_id, TOKEN_NAME, TOKENS_KEPT).await?;
     let new = NewToken { user_id, kind: TokenKind::Api, name: Some(TOKEN_NAME.into()), scopes, lifetime };

@@ -1,9 +1,10 @@
+use axum::Json;
 use axum::extract::State;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use utoipa_axum::routes;
 
 use super::Routes;
-use super::csv::{Output, fetch_page_or_csv};
+use super::csv::{Format, Output, download_fields};
 use super::extract::Query;
 use crate::protocol::Page;
 use crate::server::org::Admin;
@@ -35,6 +36,11 @@ async fn list_audit_entries(
     admin: Admin,
     Query((filter, paging, output)): Query<(AuditFilter, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| async move { audit::list(&app, &admin, &filter, &paging).await };
-    fetch_page_or_csv("audit", &["id", "at", "actor", "action", "detail"], paging, output, fetch).await
+    match output.format {
+        Format::Json => Ok(Json(audit::list(&app, &admin, &filter, &paging).await?).into_response()),
+        Format::Csv => {
+            let entries = audit::stream(&app, &admin, &filter)?;
+            download_fields("audit", &["id", "at", "actor", "action", "detail"], entries).await
+        }
+    }
 }

@@ -115,7 +115,7 @@ async fn check(
 }
 
 async fn raise(app: &App, budget: &Watched, span: &Span, threshold: i32, spent: &Measures) -> Result<()> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     // Inserts nothing if the budget was deleted or given new terms while its usage was being read.
     let raised = sqlx::query(
         "insert into budget_alerts (budget_id, first_day, period, threshold)

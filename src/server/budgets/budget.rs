@@ -160,7 +160,7 @@ pub async fn create(app: &App, admin: &Admin, new: NewBudget) -> Result<Signed<B
     let name = text::name("name", &new.name)?;
     let project = new.project.as_deref().map(|project| text::name("project", project)).transpose()?;
     let alert_at = checked_thresholds(new.alert_at.unwrap_or_else(|| vec![80, 100]))?;
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let team_id = match &new.team {
         Some(team) => Some(teams::load(&mut transaction, team).await?.id),
         None => None,
@@ -205,7 +205,7 @@ pub async fn change(app: &App, admin: &Admin, id: i32, change: BudgetChange) -> 
         || limit.is_some_and(|limit| limit != before.limit_usd)
         || alert_at.as_ref().is_some_and(|alert_at| *alert_at != before.alert_at)
         || before.webhook.is_none();
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let changed = sqlx::query(
         "update budgets set name = coalesce($2, name), period = coalesce($3, period),
                             limit_usd = coalesce($4, limit_usd), alert_at = coalesce($5, alert_at),
@@ -246,7 +246,7 @@ pub async fn change(app: &App, admin: &Admin, id: i32, change: BudgetChange) -> 
 
 /// Its undelivered alerts go with it.
 pub async fn delete(app: &App, admin: &Admin, id: i32) -> Result<()> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let deleted = sqlx::query_scalar("delete from budgets where id = $1 returning name").bind(id);
     let name: String = deleted.fetch_optional(&mut *transaction).await?.ok_or_else(|| missing(id))?;
     audit::record(&mut transaction, admin, "budget.delete", json!({ "id": id, "name": name })).await?;

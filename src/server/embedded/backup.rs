@@ -27,7 +27,10 @@ pub fn backup(url: &str, file: &Path) -> Result<()> {
         let database = Database::parse(url)?;
         let binaries = database.matching_client()?;
         let mut dump = database.client(&binaries, "pg_dump");
-        run(dump.args(["--format=custom", "--no-privileges"]).stdout(unfinished.reopen()?))?;
+        // Naming one extension leaves out the rest, so that a backup of Citus restores without it.
+        run(dump
+            .args(["--format=custom", "--no-privileges", "--extension=plpgsql"])
+            .stdout(unfinished.reopen()?))?;
         unfinished.as_file().sync_all()?;
         unfinished.persist(file)?;
         Ok(())

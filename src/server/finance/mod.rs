@@ -63,7 +63,7 @@ struct PriceChange<'a> {
 
 impl<'a> PriceChange<'a> {
     async fn begin(app: &'a App, admin: &'a Admin, thing: &str, verb: &str) -> Result<Self> {
-        let mut transaction = app.database.main.begin().await?;
+        let mut transaction = app.database.begin_shared().await?;
         renew_price_version(&mut transaction).await?;
         Ok(Self { transaction, app, admin, action: format!("{thing}.{verb}"), restating: Vec::new() })
     }

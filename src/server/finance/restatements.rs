@@ -77,7 +77,7 @@ pub async fn request(app: &App, admin: &Admin, mut extent: Extent) -> Result<Res
     checks::optional_name("model", &mut extent.model)?;
     checks::optional_name("provider", &mut extent.provider)?;
     checks::period(extent.since.unwrap_or(checks::FIRST_DAY), extent.until)?;
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let restatement = schedule(&mut transaction, "restatement.create", None, &extent).await?;
     audit::record(&mut transaction, admin, "restatement.create", &extent).await?;
     transaction.commit().await?;

@@ -1,16 +1,19 @@
 //! The record of who changed what.
 
+use futures_util::Stream;
 use jiff::Timestamp;
 use jiff_sqlx::ToSqlx;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use sqlx::PgConnection;
+use sqlx::postgres::PgArguments;
+use sqlx::query::Query;
 use sqlx::types::Json;
+use sqlx::{PgConnection, Postgres};
 use utoipa::{IntoParams, ToSchema};
 
 use super::{Admin, Caller, users};
-use crate::server::ledger::query::Filter;
-use crate::server::paging::{Count, List, Paging};
+use crate::server::ledger::query::{Filter, Period};
+use crate::server::paging::{Count, List, MAX_LIMIT, Paging, Window};
 use crate::server::{App, Result};
 
 #[derive(Clone, Debug, Serialize, sqlx::FromRow, ToSchema)]
@@ -81,6 +84,39 @@ macro_rules! select_entries {
     };
 }
 
+/// A checked filter.
+struct Selection {
+    action: Option<String>,
+    actor: Option<String>,
+    user: Option<String>,
+    period: Period,
+}
+
+impl Selection {
+    fn new(admin: &Admin, filter: &AuditFilter) -> Result<Self> {
+        let AuditFilter { action, actor, user, starting_at, ending_at } = filter.clone();
+        Ok(Self {
+            action,
+            actor: actor.as_deref().map(users::normal_email).transpose()?,
+            user: user.as_deref().map(users::normal_email).transpose()?,
+            period: Filter { starting_at, ending_at, ..Filter::default() }
+                .period(&admin.organisation.zone()?)?,
+        })
+    }
+
+    fn query(&self, sql: &'static str) -> Query<'_, Postgres, PgArguments> {
+        let query = sqlx::query(sql).bind(&self.action).bind(&self.actor).bind(&self.user);
+        query.bind(self.period.start.to_sqlx()).bind(self.period.end.to_sqlx())
+    }
+
+    async fn entries(&self, app: &App, below_id: i64, window: Window) -> Result<Vec<AuditEntry>> {
+        let sql =
+            select_entries!("a.*, u.email as actor", "and a.id < $6 order by a.id desc offset $7 limit $8");
+        let entries = self.query(sql).bind(below_id).bind(window.offset).bind(window.limit);
+        Ok(entries.try_map(|row| sqlx::FromRow::from_row(&row)).fetch_all(&app.database.queries).await?)
+    }
+}
+
 /// Newest first.
 pub async fn list(
     app: &App,
@@ -88,23 +124,28 @@ pub async fn list(
     filter: &AuditFilter,
     paging: &Paging,
 ) -> Result<List<AuditEntry>> {
-    let window = paging.window()?;
-    let (starting_at, ending_at) = (filter.starting_at.clone(), filter.ending_at.clone());
-    let period =
-        Filter { starting_at, ending_at, ..Filter::default() }.period(&admin.organisation.zone()?)?;
-    let actor = filter.actor.as_deref().map(users::normal_email).transpose()?;
-    let user = filter.user.as_deref().map(users::normal_email).transpose()?;
-    let matching = |sql| {
-        let query = sqlx::query(sql).bind(&filter.action).bind(&actor).bind(&user);
-        query.bind(period.start.to_sqlx()).bind(period.end.to_sqlx())
-    };
-    let count = matching(select_entries!("count(*)", "")).fetch_one(&app.database.queries).await?;
+    let (window, selection) = (paging.window()?, Selection::new(admin, filter)?);
+    let count = selection.query(select_entries!("count(*)", "")).fetch_one(&app.database.queries).await?;
     let count = sqlx::Row::get(&count, 0);
-    let entries = matching(select_entries!("a.*, u.email as actor", "order by a.id desc offset $6 limit $7"))
-        .bind(window.offset)
-        .bind(window.limit)
-        .try_map(|row| sqlx::FromRow::from_row(&row))
-        .fetch_all(&app.database.queries)
-        .await?;
-    Ok(window.page(entries, count, Count { count }))
+    Ok(window.page(selection.entries(app, i64::MAX, window).await?, count, Count { count }))
+}
+
+/// Every entry once, newest first, whatever is recorded meanwhile.
+pub fn stream(
+    app: &App,
+    admin: &Admin,
+    filter: &AuditFilter,
+) -> Result<impl Stream<Item = Result<AuditEntry>> + use<>> {
+    let (app, selection) = (app.clone(), Selection::new(admin, filter)?);
+    Ok(async_stream::try_stream! {
+        let mut below_id = i64::MAX;
+        loop {
+            let entries = selection.entries(&app, below_id, Window { offset: 0, limit: MAX_LIMIT.into() }).await?;
+            let Some(oldest) = entries.last() else { break };
+            below_id = oldest.id;
+            for entry in entries {
+                yield entry;
+            }
+        }
+    })
 }

@@ -190,7 +190,7 @@ pub async fn summary(
 
 /// Takes a retired machine off the lists. Its usage stays, and it is listed again if it pushes again.
 pub async fn forget_device(app: &App, admin: &Admin, email: &str, id: Uuid) -> Result<()> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let user = users::load(&mut transaction, email).await?;
     let delete = sqlx::query("delete from devices where user_id = $1 and id = $2").bind(user.id).bind(id);
     if delete.execute(&mut *transaction).await?.rows_affected() == 0 {

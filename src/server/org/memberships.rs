@@ -272,11 +272,11 @@ async fn write(
         .bind(midnight(membership.since)?)
         .bind(membership.until.map(midnight).transpose()?)
         .fetch_one(transaction);
-    written.await.map_err(Error::from).map_err(|error| match error.constraint() {
-        Some("one_team_at_a_time") => Error::Conflict(format!(
+    written.await.map_err(Error::from).map_err(|error| match error.broke("one_team_at_a_time") {
+        true => Error::Conflict(format!(
             "{} has another membership on some of those days; shorten or delete that one first",
             membership.user
         )),
-        _ => error,
+        false => error,
     })
 }

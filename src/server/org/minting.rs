@@ -78,7 +78,7 @@ pub async fn create(app: &App, caller: &Caller, request: TokenRequest) -> Result
     if !(1..=LONGEST_DAYS).contains(&days) {
         return Err(Error::Invalid(format!("`days` must be from 1 to {LONGEST_DAYS}")));
     }
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let user = users::load(&mut transaction, &email).await?;
     let mut scopes = Scope::of(user.role);
     scopes.retain(|scope| caller.may(*scope));

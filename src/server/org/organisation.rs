@@ -44,7 +44,7 @@ impl Organisation {
 /// A transaction in which people, teams and the zone change only by its own doing. Changes take turns,
 /// so two of them cannot each leave the other as the last admin. Pushes and queries do not wait for it.
 pub async fn begin_change(app: &App) -> Result<(PgTransaction<'static>, Organisation)> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let organisation = lock(&mut transaction).await?;
     Ok((transaction, organisation))
 }

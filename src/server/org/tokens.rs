@@ -316,7 +316,7 @@ pub async fn list(app: &App, caller: &Caller) -> Result<Vec<Token>> {
 /// An admin may revoke any token, and anyone their own. Those made with it end too.
 pub async fn revoke(app: &App, caller: &Caller, id: Uuid) -> Result<()> {
     let Oversight(all, user_id, own_id) = Oversight::of(caller);
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let owner = sqlx::query_as(concat!(
         "select u.id, u.email from tokens t join users u on u.id = t.user_id where t.id = $4 and ",
         overseen!(),
@@ -338,7 +338,7 @@ pub async fn revoke(app: &App, caller: &Caller, id: Uuid) -> Result<()> {
 
 /// Signs with a new key from now on. Older tokens hold until they expire, unless `revoke_old`.
 pub async fn rotate_key(app: &App, admin: &Admin, revoke_old: bool) -> Result<()> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let (key_id, _) = add_key(&mut transaction).await?;
     sqlx::query("update tokens set revoked_at = coalesce(revoked_at, $3) where $1 and key_id < $2")
         .bind(revoke_old)

@@ -72,7 +72,7 @@ pub async fn list(app: &App, _: &Admin) -> Result<Vec<Invitation>> {
 }
 
 pub async fn withdraw(app: &App, admin: &Admin, email: &str) -> Result<()> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let user = users::load(&mut transaction, email).await?;
     let delete = sqlx::query("delete from invitations where user_id = $1").bind(user.id);
     if delete.execute(&mut *transaction).await?.rows_affected() == 0 {
@@ -95,7 +95,7 @@ pub async fn look_up(app: &App, client: Client, secret: &str) -> Result<Invitati
 /// Uses the link up, and returns the session's cookie.
 pub async fn redeem(app: &App, client: Client, secret: &str) -> Result<Cookie<'static>> {
     client.count_attempt(app)?;
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let user_id = sqlx::query_scalar(
         "delete from invitations where secret_hash = $1 and expires_at > $2 returning user_id",
     )

@@ -110,7 +110,7 @@ pub async fn deny(app: &App, caller: &Caller, user_code: &str) -> Result<()> {
 
 async fn decide(app: &App, caller: &Caller, user_code: &str, approved: bool) -> Result<()> {
     let ancestors = check_approver(app, caller)?;
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let decision = sqlx::query(
         "update logins set user_id = $2, approved = $3, ancestors = $4
          where user_code = $1 and approved is null and expires_at > $5",
@@ -140,7 +140,7 @@ pub async fn claim(app: &App, client: Client, device_code: &str) -> Result<Optio
         Some(Some(false)) => return Err(Error::Forbidden("this login was denied in the browser".into())),
         Some(Some(true)) => {}
     }
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let taken = sqlx::query_as("delete from logins where device_code_hash = $1 returning user_id, ancestors");
     let (user_id, ancestors): (i32, Vec<Uuid>) =
         taken.bind(&hash).fetch_optional(&mut *transaction).await?.ok_or_else(gone)?;

@@ -123,7 +123,7 @@ fn status_shows_that_an_exclusion_misses_and_the_name_that_it_needs() {
         laptop.run(&["status"])
     };
     let missed = push_excluding("example.com/dev/blog");
-    assert!(missed.contains("nothing so far") && missed.contains("ssh-alias/dev/blog"), "{missed}");
+    assert!(missed.contains("no session so far") && missed.contains("ssh-alias/dev/blog"), "{missed}");
 
     let matched = push_excluding("ssh-alias/dev/blog");
     assert!(matched.contains("1 session"), "{matched}");

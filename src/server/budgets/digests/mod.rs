@@ -181,7 +181,7 @@ pub async fn create(app: &App, admin: &Admin, new: NewDigest) -> Result<Signed<D
         top: new.top.unwrap_or(10),
     }
     .checked()?;
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let chosen = chosen_ids(&mut transaction, &terms.filter).await?;
     let id = store(&mut transaction, None, &terms, chosen, terms.under_way(admin)?.first_day()).await?;
     let hooked =
@@ -193,7 +193,7 @@ pub async fn create(app: &App, admin: &Admin, new: NewDigest) -> Result<Signed<D
 }
 
 pub async fn change(app: &App, admin: &Admin, id: i32, change: DigestChange) -> Result<Digest> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     sqlx::query("select from digests where id = $1 for update").bind(id).execute(&mut *transaction).await?;
     let before = load_one(&mut *transaction, id).await?;
     let chosen = match &change.filter {
@@ -257,7 +257,7 @@ async fn store(
 
 /// Its undelivered messages go with it.
 pub async fn delete(app: &App, admin: &Admin, id: i32) -> Result<()> {
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let deleted = sqlx::query_scalar("delete from digests where id = $1 returning name").bind(id);
     let name: String = deleted.fetch_optional(&mut *transaction).await?.ok_or_else(|| missing(id))?;
     audit::record(&mut transaction, admin, "digest.delete", json!({ "id": id, "name": name })).await?;

@@ -38,7 +38,7 @@ async fn queue_if_due(app: &App, operator: &Caller, digest: &Stored) -> Result<(
         return Ok(());
     }
     let body = describe(app, operator, digest, &span).await?.body(app);
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     let advanced = sqlx::query("update digests set first_day = $2 where id = $1 and first_day = $3")
         .bind(digest.id)
         .bind(span.end.date().to_sqlx())
@@ -56,7 +56,7 @@ pub async fn send_now(app: &App, admin: &Admin, id: i32) -> Result<()> {
     let digest = load_one(&app.database.main, id).await?;
     let span = digest.terms.under_way(admin)?.previous();
     let body = describe(app, admin, &digest, &span).await?.body(app);
-    let mut transaction = app.database.main.begin().await?;
+    let mut transaction = app.database.begin_shared().await?;
     deliveries::queue(&mut transaction, digest.webhook_id, &body).await?;
     audit::record(&mut transaction, admin, "digest.send", json!({ "id": id, "name": digest.terms.name }))
         .await?;

@@ -109,11 +109,16 @@ pub async fn stream_sessions(
     let slice = Slice::resolve(&mut connection, caller, filter).await?;
     let listed = query.narrow(&mut connection, &slice).await?;
     let (found, _) = rank(&mut connection, &listed, sort, Window::ALL).await?;
+    let app = app.clone();
     Ok(async_stream::try_stream! {
         let _turn = turn;
         for chunk in found.chunks(SESSIONS_PER_CHUNK) {
+            // Given back between chunks, so that a slow download holds none.
+            let mut connection = app.database.queries.acquire().await?;
             let children = descendants(&mut connection, chunk).await?;
-            for row in describe(&mut connection, &slice, chunk, &children).await? {
+            let rows = describe(&mut connection, &slice, chunk, &children).await?;
+            drop(connection);
+            for row in rows {
                 yield row;
             }
         }

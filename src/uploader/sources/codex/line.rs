@@ -1,7 +1,7 @@
 //! The fields of a rollout's line that are read. Everything else is passed over unseen.
 //!
 //! The lines that come with every request hold no object but Codex's own, and a key cannot occur inside a
-//! string. So their few fields are searched for and parsed alone, which costs a third of parsing the line.
+//! string. So their few fields are searched for and parsed alone, which is faster than parsing the line.
 
 use std::fmt;
 
@@ -86,7 +86,17 @@ fn kind_in_head(head: &[u8]) -> Option<Kind> {
     }
     let (outer, rest) = named(after(head, needle!(r#""type":""#))?)?;
     let payload = rest.strip_prefix(br#"","payload":"#)?;
-    if outer.wraps_another() { Some(named(payload.strip_prefix(br#"{"type":""#)?)?.0) } else { Some(outer) }
+    if !outer.wraps_another() {
+        return Some(outer);
+    }
+    let (inner, rest) = named(payload.strip_prefix(br#"{"type":""#)?)?;
+    rest.starts_with(b"\",").then_some(inner)
+}
+
+/// Fails for a line that a crash cut short, which may have the next one on its end. A search would mix them.
+pub fn ensure_whole(line: &[u8]) -> Result<()> {
+    let looks_whole = line.ends_with(b"}") && needle!(r#"{"timestamp":"#).find(&line[1..]).is_none();
+    if looks_whole { Ok(()) } else { serde_json::from_slice::<IgnoredAny>(line).map(drop) }
 }
 
 fn after<'a>(line: &'a [u8], label: &Finder<'_>) -> Option<&'a [u8]> {
@@ -185,8 +195,14 @@ impl Count<'_> {
         usage(self.0, needle!(r#""last_token_usage":"#))
     }
 
-    pub fn has_info(&self) -> Result<bool> {
-        Ok(field::<IgnoredAny>(self.0, needle!(r#""info":"#))?.is_some())
+    /// For one without a total: whether it is whole, and says that it has no counts.
+    pub fn is_empty(&self) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Counts {
+            info: Option<IgnoredAny>,
+        }
+
+        Ok(serde_json::from_slice::<Line<Counts>>(self.0)?.payload.info.is_none())
     }
 }
 

@@ -202,3 +202,28 @@ fn usage_without_the_records_that_its_release_writes_is_counted_or_reported() {
         assert_eq!((home.read().totals(), home.collected.skips.len()), (totals, skips));
     }
 }
+
+#[test]
+fn a_line_cut_anywhere_is_reported_or_right_and_takes_nothing_from_the_next() {
+    let written = |kind: &str, payload: String| {
+        format!(r#"{{"timestamp":"2026-03-09T12:00:01Z","type":"{kind}","payload":{{{payload}}}}}"#)
+    };
+    let record = |id, tokens| {
+        written("token_usage_record", format!(r#""response_id":"{id}","usage":{}"#, usage(tokens)))
+    };
+    let count = |last, total| {
+        let info = format!(r#""total_token_usage":{},"last_token_usage":{}"#, usage(total), usage(last));
+        written("event_msg", format!(r#""type":"token_count","info":{{{info}}}"#))
+    };
+    for (torn, next) in
+        [(record("a", (10, 1)), record("b", (20, 2))), (count((10, 1), (10, 1)), count((20, 2), (30, 3)))]
+    {
+        for (length, ending) in (1..torn.len()).flat_map(|length| [(length, "\n"), (length, "")]) {
+            let mut home = home(&[]);
+            home.append(PARENT, format!("{}{ending}{next}\n", &torn[..length]));
+            let outcome = (home.read().totals(), home.collected.skips.len());
+            let expected = if ending.is_empty() { (0, 0, 0) } else { (1, 20, 2) };
+            assert!([(expected, 1), ((2, 30, 3), 0)].contains(&outcome), "{} {outcome:?}", &torn[..length]);
+        }
+    }
+}

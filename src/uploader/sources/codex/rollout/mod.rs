@@ -67,6 +67,12 @@ impl Rollout {
 
     pub fn take(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
         let kind = line::kind(bytes)?;
+        if matches!(
+            kind,
+            Kind::TokenUsageRecord | Kind::TokenCount | Kind::FunctionCall | Kind::CustomToolCall
+        ) {
+            line::ensure_whole(bytes)?;
+        }
         match kind {
             Kind::SessionMeta => {
                 self.meta(serde_json::from_str(&decode(bytes))?, line::time(bytes).ok().flatten())
@@ -263,7 +269,7 @@ impl Rollout {
     fn count(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
         let count = Count(bytes);
         let Some(total) = count.total()? else {
-            ensure!(!count.has_info()?, "no total");
+            ensure!(count.is_empty()?, "no total");
             return Ok(());
         };
         let previous = self.total.replace(total);
