@@ -38,11 +38,10 @@ impl Error {
         Self::Invalid(detail.into())
     }
 
-    /// Whether a statement broke `constraint`. Citus adds a shard's number to its name.
+    /// Whether a statement broke `constraint`. Of a worker's error, Citus passes on only the message.
     pub fn broke(&self, constraint: &str) -> bool {
         let Self::Database(error) = self else { return false };
-        let broken = error.as_database_error().and_then(|error| error.constraint());
-        broken.is_some_and(|broken| broken.starts_with(constraint))
+        error.as_database_error().is_some_and(|error| error.message().contains(constraint))
     }
 
     /// Postgres ended the transaction to break a deadlock, so running it again is right.
