@@ -7,11 +7,7 @@ mod database;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex};
 
-use jiff::Timestamp;
 use tollbook::protocol::Harness;
-use tollbook::server::ledger::read_batch;
-use tollbook::server::org::roster;
-use tollbook::server::pricing::{Catalogue, PriceBook};
 use tollbook::uploader::environment::Environment;
 use tollbook::uploader::sources::{Memory, Reading, Sink, cursor, source};
 use tollbook::uploader::{Uploader, components};
@@ -36,11 +32,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         "cursor" => {
             log(home, Harness::Cursor, &format!(".cursor/projects/p/agent-transcripts/{id}.jsonl"), input);
             drop(cursor::read_export(&write(home, "usage.csv", input), &Default::default()));
-            drop(roster::file::read(input, None, jiff::civil::date(2026, 3, 9)));
         }
         "components" => definitions(home, input),
         "workspaces" => workspaces(home, input),
+        #[cfg(feature = "server")]
         "batch" => batch(input),
+        #[cfg(feature = "server")]
+        "roster" => {
+            drop(tollbook::server::org::roster::file::read(input, None, jiff::civil::date(2026, 3, 9)))
+        }
         other => panic!("there is no parser {other}"),
     }
 });
@@ -109,8 +109,11 @@ fn workspaces(home: &Path, input: &[u8]) {
 }
 
 /// Model ids are parsed when a request is priced.
+#[cfg(feature = "server")]
 fn batch(input: &[u8]) {
-    let Ok(batch) = read_batch(input, Timestamp::now()) else { return };
+    use tollbook::server::pricing::{Catalogue, PriceBook};
+
+    let Ok(batch) = tollbook::server::ledger::read_batch(input, jiff::Timestamp::now()) else { return };
     let book = PriceBook::new(Catalogue::bundled(), Default::default());
     for request in &batch.requests {
         book.price(1, Harness::Opencode, request, None);
