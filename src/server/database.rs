@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use sqlx::migrate::MigrateError;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgTypeInfo, PgValueRef};
+use sqlx::postgres::{PgArguments, PgConnectOptions, PgPoolOptions, PgTypeInfo, PgValueRef};
+use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Decode, PgPool, PgTransaction, Postgres, Type};
 
 use super::Result;
@@ -60,6 +61,13 @@ impl Database {
         let mut transaction = self.main.begin().await?;
         sqlx::query("select id from users where id = 0 for update").execute(&mut *transaction).await?;
         Ok(transaction)
+    }
+
+    /// One statement in [`Self::begin_shared`].
+    pub async fn write_shared(&self, statement: Query<'_, Postgres, PgArguments>) -> Result<()> {
+        let mut transaction = self.begin_shared().await?;
+        statement.execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 
     pub async fn close(&self) {

@@ -88,7 +88,10 @@ async fn claim(app: &App, only_url: Option<&str>) -> Result<Vec<Delivery>> {
          returning d.id, d.message_id, d.body, d.attempts, w.url, w.key, w.budget_id, w.digest_id",
     );
     let claiming = claiming.bind(due).bind(now.to_sqlx()).bind((now + LEASE).to_sqlx());
-    Ok(claiming.fetch_all(&app.database.main).await?)
+    let mut transaction = app.database.begin_shared().await?;
+    let claimed = claiming.fetch_all(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(claimed)
 }
 
 /// Sends one address its messages in turn, up to the first failure.
@@ -99,10 +102,8 @@ async fn drain(app: &App, first: Delivery) -> Result<()> {
         if let Err(failure) = tokio::task::spawn_blocking(move || post(&sent)).await.context("cannot send")? {
             return postpone(app, &delivery, failure).await;
         }
-        sqlx::query("delete from deliveries where id = $1")
-            .bind(delivery.id)
-            .execute(&app.database.main)
-            .await?;
+        let write = sqlx::query("delete from deliveries where id = $1").bind(delivery.id);
+        app.database.write_shared(write).await?;
         next = claim(app, Some(&delivery.url)).await?.pop();
     }
     Ok(())
@@ -116,7 +117,7 @@ async fn postpone(app: &App, delivery: &Delivery, Failure { reason, retry_after 
         "a webhook failed and will be tried again"
     );
     // The count is read again because a change of the address resets it.
-    sqlx::query(
+    let write = sqlx::query(
         "update deliveries
          set attempts = attempts + 1, last_failure = $2, sending_until = '-infinity',
              next_attempt_at = case when attempts = $4 then $3 else next_attempt_at end
@@ -125,9 +126,8 @@ async fn postpone(app: &App, delivery: &Delivery, Failure { reason, retry_after 
     .bind(delivery.id)
     .bind(reason)
     .bind((Timestamp::now() + pause(delivery.attempts, retry_after)).to_sqlx())
-    .bind(delivery.attempts)
-    .execute(&app.database.main)
-    .await?;
+    .bind(delivery.attempts);
+    app.database.write_shared(write).await?;
     Ok(())
 }
 

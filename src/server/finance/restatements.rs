@@ -104,14 +104,13 @@ pub(super) async fn any_pending(connection: &mut PgConnection) -> Result<bool> {
 
 /// Finishes every restatement. It can be interrupted at any point, and run by several servers at once.
 pub async fn run_pending(app: &App) -> Result<()> {
-    sqlx::query(
+    let write = sqlx::query(
         "insert into restatements (reason, extent) select $1, $2
          where not exists (select from restatements where reason = $1)",
     )
     .bind(UPGRADE)
-    .bind(Json(Extent { unpriced_only: true, ..Extent::default() }))
-    .execute(&app.database.main)
-    .await?;
+    .bind(Json(Extent { unpriced_only: true, ..Extent::default() }));
+    app.database.write_shared(write).await?;
     let oldest =
         || sqlx::query_as("select * from restatements where finished_at is null order by id limit 1");
     while let Some(pending) = oldest().fetch_optional(&app.database.main).await? {
@@ -131,20 +130,19 @@ async fn run(app: &App, pending: &Pending) -> Result<()> {
     };
     for user_id in user_ids.into_iter().filter(|user_id| *user_id > pending.done_through) {
         let changed = ledger::rewrite(app, user_id, &selection, Change::Reprice).await?;
-        sqlx::query(
+        let write = sqlx::query(
             "update restatements set done_through = greatest(done_through, $2), changed_requests = changed_requests + $3
              where id = $1",
         )
         .bind(pending.id)
         .bind(user_id)
-        .bind(changed as i64)
-        .execute(&app.database.main)
-        .await?;
+        .bind(changed as i64);
+        app.database.write_shared(write).await?;
     }
     // A push that was under way may have named a new model by the older book.
     rename(app, &*current_book(app).await?, &Model::all(&app.database.main).await?).await?;
     let finishing = sqlx::query("update restatements set finished_at = now() where id = $1").bind(pending.id);
-    finishing.execute(&app.database.main).await?;
+    app.database.write_shared(finishing).await?;
     Ok(())
 }
 
@@ -171,11 +169,10 @@ async fn rename(app: &App, book: &PriceBook, models: &[Model]) -> Result<()> {
     });
     let (ids, names): (Vec<_>, Vec<_>) = renamed.unzip();
     if !ids.is_empty() {
-        sqlx::query("update models set name = new.name from unnest($1, $2) as new (id, name) where models.id = new.id")
+        let write = sqlx::query("update models set name = new.name from unnest($1, $2) as new (id, name) where models.id = new.id")
             .bind(ids)
-            .bind(names)
-            .execute(&app.database.main)
-            .await?;
+            .bind(names);
+        app.database.write_shared(write).await?;
     }
     Ok(())
 }

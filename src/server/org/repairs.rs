@@ -112,10 +112,9 @@ async fn carry_out(
     for user_id in user_ids {
         rows += ledger::rewrite(&app, user_id, &selection, change).await?;
     }
-    sqlx::query("update audit_log set detail = detail || $2 where id = $1")
+    let write = sqlx::query("update audit_log set detail = detail || $2 where id = $1")
         .bind(entry_id)
-        .bind(serde_json::json!({ "rows": rows }))
-        .execute(&app.database.main)
-        .await?;
+        .bind(serde_json::json!({ "rows": rows }));
+    app.database.write_shared(write).await?;
     Ok(RepairOutcome { rows })
 }

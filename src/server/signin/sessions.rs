@@ -39,10 +39,9 @@ pub async fn exchange(app: &App, client: Client, pasted: &str) -> Result<Cookie<
 
 /// Ends the caller's session on every server. The cookie returned removes it from the browser.
 pub async fn end(app: &App, caller: &Caller) -> Result<Cookie<'static>> {
-    sqlx::query("delete from tokens where id = $1 and kind = 'browser'")
-        .bind(caller.token.as_ref().map(|token| token.id))
-        .execute(&app.database.main)
-        .await?;
+    let write = sqlx::query("delete from tokens where id = $1 and kind = 'browser'")
+        .bind(caller.token.as_ref().map(|token| token.id));
+    app.database.write_shared(write).await?;
     Ok(removal(app))
 }
 
