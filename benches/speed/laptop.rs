@@ -14,7 +14,7 @@ use crate::support::{Laptop, Server, isolated, succeed, wait_for};
 
 /// Makes about 14 kB a request.
 const PAYLOAD_BYTES: usize = 4_000;
-/// Makes about 35 kB a request, as a heavy user has.
+/// Makes about 26 kB a request.
 const HEAVY_PAYLOAD_BYTES: usize = 11_500;
 const SCAN: &str = "select count(*), sum(data ->> '$.tokens.input'), sum(data ->> '$.tokens.cache.read'),
                            sum(data ->> '$.tokens.cache.write'), sum(data ->> '$.tokens.output'), sum(data ->> 'cost')
