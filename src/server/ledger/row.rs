@@ -13,9 +13,9 @@ use uuid::Uuid;
 
 use crate::protocol::usage::{Arrival, Billing, PriceSource};
 use crate::protocol::{Harness, Money};
-use crate::server::Result;
 use crate::server::database::unnested;
 use crate::server::pricing::Price;
+use crate::server::{Error, Result};
 
 /// From this many rows on, `COPY` saves more than its extra statements cost.
 const ROWS_WORTH_COPYING: usize = 100;
@@ -199,7 +199,7 @@ pub async fn insert_new(transaction: &mut PgConnection, mut rows: Vec<&Row>) -> 
 }
 
 /// Inserts nothing, and says so, if another user's push has just taken one of the ids.
-async fn copy(transaction: &mut PgConnection, rows: &[&Row]) -> sqlx::Result<bool> {
+async fn copy(transaction: &mut PgConnection, rows: &[&Row]) -> Result<bool> {
     let mut savepoint = transaction.begin().await?;
     let copied = async {
         let sql = format!("copy requests ({}) from stdin (format binary)", NAMES.join(", "));
@@ -211,10 +211,13 @@ async fn copy(transaction: &mut PgConnection, rows: &[&Row]) -> sqlx::Result<boo
         copy.send(data.as_slice()).await?;
         copy.finish().await
     };
-    match copied.await {
-        Ok(_) => savepoint.commit().await.map(|()| true),
+    match copied.await.map_err(Error::from) {
+        Ok(_) => Ok(savepoint.commit().await.map(|()| true)?),
         // Citus does not pass a worker's error code on. Any other cause will fail the plain insert too.
-        Err(sqlx::Error::Database(_)) => savepoint.rollback().await.map(|()| false),
+        // A deadlock can leave a worker unable to go back to the savepoint, so the push starts again.
+        Err(error @ Error::Database(sqlx::Error::Database(_))) if !error.is_deadlock() => {
+            Ok(savepoint.rollback().await.map(|()| false)?)
+        }
         Err(error) => Err(error),
     }
 }
