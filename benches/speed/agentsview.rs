@@ -43,7 +43,7 @@ impl<'a> Agentsview<'a> {
             "create table project as select distinct project_id as id, '/work' as worktree, 'git' as vcs,
                         0 as time_created, 0 as time_updated from session";
         agent.connection.execute_batch(projects).unwrap();
-        let (first_push, first_push_memory, _) = run_once(&self.command(&["pg", "push"]));
+        let (first_push, first_push_memory) = run_once(&self.command(&["pg", "push"]));
         self.database.sql("analyze");
         let push = || time(|| drop(succeed(&mut self.command(&["pg", "push"]))));
         let no_change = median(push);

@@ -81,7 +81,7 @@ fn tollbook(laptop: &mut Laptop, agent: &mut Database) -> Figures {
     let mut first_push = || {
         let server = Server::start();
         laptop.variables = Laptop::of(&server, &server.admin).variables.clone();
-        let (took, peak, _) = run_once(&laptop.command(&["push"]));
+        let (took, peak) = run_once(&laptop.command(&["push"]));
         assert_eq!(server.totals("")["output_tokens"], output(agent));
         times.push(took);
         first_push_memory = first_push_memory.max(peak);

@@ -1,6 +1,8 @@
 //! The uploader on Claude Code's and Codex's logs.
 
 use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
 
 use tollbook::protocol::Batch;
 
@@ -18,13 +20,9 @@ pub fn run(seed: u64, ccusage: Option<&Path>) {
     for (harness, generate) in [("claude", generate::claude as Generator), ("codex", generate::codex)] {
         let laptop = Laptop::offline();
         let expected = generate(laptop.home(), seed, BYTES);
-        let mut our_memory = 0.0;
-        let ours = median(|| {
-            let (took, peak, batches) = run_once(&laptop.command(&["push", "--dry-run"]));
-            assert_eq!(output_tokens(&batches), expected.output);
-            our_memory = peak;
-            took
-        });
+        let mut dry_run = laptop.command(&["push", "--dry-run"]);
+        assert_eq!(output_tokens(&succeed(&mut dry_run)), expected.output);
+        let (ours, our_memory) = time_and_memory(&dry_run);
         let work = format!(
             "`push --dry-run`, {harness}, {} requests in {} files",
             expected.requests, expected.files
@@ -33,21 +31,25 @@ pub fn run(seed: u64, ccusage: Option<&Path>) {
             figure(&work, format_args!("{}, {our_memory:.0} MiB", milliseconds(ours)));
             continue;
         };
-        let mut their_memory = 0.0;
-        let theirs = median(|| {
-            let (took, peak, report) =
-                run_once(isolated(program, laptop.home()).args([harness, "daily", "--json", "--offline"]));
-            assert!(
-                report.contains("modelsUsed") || report.contains("models"),
-                "ccusage found nothing: {report}"
-            );
-            their_memory = peak;
-            took
-        });
+        let mut daily = isolated(program, laptop.home());
+        let report = succeed(daily.args([harness, "daily", "--json", "--offline"]));
+        assert!(report.contains("models"), "ccusage found nothing: {report}");
+        let (theirs, their_memory) = time_and_memory(&daily);
         compare(&work, ours, "ccusage", theirs);
         compare_memory("Its memory", our_memory, "ccusage", their_memory);
     }
     unchanged_files();
+}
+
+/// The median time, and the last run's memory.
+fn time_and_memory(command: &Command) -> (Duration, f64) {
+    let mut memory = 0.0;
+    let took = median(|| {
+        let took;
+        (took, memory) = run_once(command);
+        took
+    });
+    (took, memory)
 }
 
 /// A request that is sent again has been corrected, so its last record counts.

@@ -1,6 +1,7 @@
 //! Timing, memory, and the lines of the report.
 
-use std::process::Command;
+use std::io::{self, BufReader};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 const LEAST_RUNS: usize = 3;
@@ -36,16 +37,21 @@ pub fn memory(process: u32, field: &str) -> f64 {
     line.trim_matches(|character: char| !character.is_ascii_digit()).parse().unwrap_or(0.0) / 1024.0
 }
 
-/// One run's time, peak memory in MiB (from GNU `time`) and output.
-pub fn run_once(command: &Command) -> (Duration, f64, String) {
+/// One run's time and peak memory in MiB (from GNU `time`). Its output is read through a pipe, and dropped.
+pub fn run_once(command: &Command) -> (Duration, f64) {
     let report = tempfile::NamedTempFile::new().unwrap();
     let mut timed = Command::new("time");
     timed.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     timed.current_dir(command.get_current_dir().unwrap()).args(["-f", "%M", "-o"]).arg(report.path());
-    let mut output = String::new();
-    let took =
-        time(|| output = crate::support::succeed(timed.arg(command.get_program()).args(command.get_args())));
-    (took, std::fs::read_to_string(report).unwrap().trim().parse::<f64>().unwrap() / 1024.0, output)
+    timed.arg(command.get_program()).args(command.get_args()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let took = time(|| {
+        let mut child = timed.spawn().unwrap();
+        let mut output = BufReader::with_capacity(64 << 10, child.stdout.take().unwrap());
+        io::copy(&mut output, &mut io::sink()).unwrap();
+        let ended = child.wait_with_output().unwrap();
+        assert!(ended.status.success(), "{command:?}: {}", String::from_utf8_lossy(&ended.stderr));
+    });
+    (took, std::fs::read_to_string(report).unwrap().trim().parse::<f64>().unwrap() / 1024.0)
 }
 
 /// Above 1, tollbook is the smaller.

@@ -15,7 +15,16 @@ pub const TOKENS: u64 = 2_000_000_000;
 
 /// `name` without control characters, cut to [`NAME_BYTES`].
 pub fn fit_name(name: &str) -> String {
-    let mut fitted: String = name.chars().filter(|character| !character.is_control()).collect();
-    fitted.truncate(fitted.floor_char_boundary(NAME_BYTES));
+    let mut fitted = name.into();
+    fit(&mut fitted);
     fitted
+}
+
+/// As [`fit_name`], in place.
+pub fn fit(name: &mut String) {
+    // Without an early exit, so that many bytes are looked at at once.
+    if !name.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~')) {
+        name.retain(|character| !character.is_control());
+    }
+    name.truncate(name.floor_char_boundary(NAME_BYTES));
 }

@@ -4,6 +4,7 @@ pub mod account;
 mod batch;
 pub mod components;
 mod harness;
+mod json;
 pub mod limits;
 mod merge;
 mod money;

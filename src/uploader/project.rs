@@ -9,7 +9,7 @@ use url::Url;
 use crate::protocol::limits::fit_name;
 
 /// Where a session ran. Only `project` ever leaves the machine.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub project: Option<String>,
     /// As the harness recorded it.

@@ -14,9 +14,6 @@ use super::store::{Intake, Store};
 use super::workspaces::Rules;
 use crate::protocol::Harness;
 
-/// A reader that finds another storing carries on, until this many rows are waiting.
-const MOST_WAITING_ROWS: usize = 500;
-
 pub struct Reader<'a> {
     pub environment: &'a Environment,
     pub store: &'a Mutex<Store>,
@@ -115,16 +112,13 @@ impl Sink for Inlet<'_, '_> {
         let queue = self.queue;
         let rows = {
             let mut waiting = locked(&queue.waiting);
-            waiting.rows += reading.sessions.iter().map(|session| 1 + session.requests.len()).sum::<usize>();
+            waiting.rows +=
+                reading.sessions.iter().map(|session| 1 + session.requests.count()).sum::<usize>();
             waiting.rows += reading.cursors.len() + reading.skips.len();
             waiting.readings.push((self.source, reading));
             waiting.rows
         };
-        match rows {
-            _ if rows < queue.rows_per_commit => Ok(()),
-            ..MOST_WAITING_ROWS => queue.intake.try_lock().map_or(Ok(()), |intake| queue.flush(intake)),
-            _ => queue.flush(locked(&queue.intake)),
-        }
+        if rows < queue.rows_per_commit { Ok(()) } else { queue.flush(locked(&queue.intake)) }
     }
 
     fn progress(&self, done: u64, total: u64) {

@@ -2,7 +2,8 @@
 
 use std::io::{BufWriter, Write};
 use std::sync::Mutex;
-use std::sync::mpsc::Receiver;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::thread;
 
 use anyhow::ensure;
 use indicatif::{HumanCount, ProgressBar};
@@ -86,18 +87,28 @@ impl<'a> Sender<'a> {
 
     /// Writes the batches that `send` would send, one a line, and says how many requests they hold.
     pub fn print(mut self, output: &mut dyn Write) -> anyhow::Result<u64> {
-        let (mut output, mut requests) = (BufWriter::with_capacity(64 << 10, output), 0);
-        while locked(self.store).backlog(&self.sending) > 0 {
-            let outgoing = self.cut()?;
-            if !outgoing.is_empty() {
+        let (batches, cut) = sync_channel(0);
+        thread::scope(|scope| {
+            // The next batch is cut while this one is written.
+            let cutter = scope.spawn(move || {
+                while locked(self.store).backlog(&self.sending) > 0 {
+                    let outgoing = self.cut()?;
+                    self.sending.through = outgoing.progress.through;
+                    if !outgoing.is_empty() && batches.send(outgoing).is_err() {
+                        break;
+                    }
+                }
+                anyhow::Ok(())
+            });
+            let (mut output, mut requests) = (BufWriter::with_capacity(64 << 10, output), 0);
+            for outgoing in cut {
                 outgoing.write_json(&mut output)?;
                 writeln!(output)?;
+                requests += outgoing.requests as u64;
             }
-            requests += outgoing.batch.requests.len() as u64;
-            self.sending.through = outgoing.progress.through;
-        }
-        output.flush()?;
-        Ok(requests)
+            output.flush()?;
+            cutter.join().expect("cutting does not panic").map(|()| requests)
+        })
     }
 
     fn cut(&self) -> anyhow::Result<Outgoing> {
@@ -106,7 +117,7 @@ impl<'a> Sender<'a> {
 
     /// `None` when the batch was too large for the server, or a proxy before it, and is to be cut smaller.
     fn deliver(&mut self, api: &Api, outgoing: &Outgoing) -> anyhow::Result<Option<BatchAnswer>> {
-        let rows = outgoing.batch.requests.len().max(outgoing.batch.sessions.len()) as u32;
+        let rows = outgoing.requests.max(outgoing.batch.sessions.len()) as u32;
         let too_large = |refusal: &Refusal| refusal.status == StatusCode::PAYLOAD_TOO_LARGE;
         let mut json = Vec::new();
         outgoing.write_json(&mut json)?;

@@ -7,6 +7,7 @@ pub mod cursor;
 pub mod fingerprint;
 pub mod lines;
 pub mod opencode;
+pub mod rows;
 pub mod sqlite;
 #[cfg(test)]
 pub mod testing;
@@ -16,7 +17,9 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 
+use self::rows::Rows;
 use super::environment::Environment;
+use crate::protocol::limits::fit;
 use crate::protocol::{Harness, Request, Session};
 
 const MOST_THREADS: usize = 4;
@@ -83,14 +86,21 @@ pub struct SessionReading {
     pub directory: Option<PathBuf>,
     /// The git remote's URL, where the harness records one.
     pub remote: Option<String>,
-    pub requests: Vec<Request>,
+    pub requests: Rows,
     /// Those of `requests` that Claude Code ran for OpenCode, and so may have recorded too.
     pub bridged: Vec<Bridged>,
 }
 
 impl SessionReading {
-    pub fn new(session: Session, directory: Option<PathBuf>) -> Self {
-        Self { session, directory, remote: None, requests: Vec::new(), bridged: Vec::new() }
+    pub fn new(mut session: Session, directory: Option<PathBuf>) -> Self {
+        fit(&mut session.id);
+        session.parent_id.iter_mut().for_each(fit);
+        Self { session, directory, remote: None, requests: Rows::default(), bridged: Vec::new() }
+    }
+
+    pub fn add(&mut self, mut request: Request) {
+        request.session_id.clone_from(&self.session.id);
+        self.requests.push(request);
     }
 }
 

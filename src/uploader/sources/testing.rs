@@ -72,8 +72,8 @@ impl Collected {
         for read in reading.sessions {
             let id = read.session.id.clone();
             self.sessions.entry(id.clone()).or_insert(read.session.clone()).merge(read.session);
-            self.handed_over += read.requests.len();
-            for request in read.requests {
+            self.handed_over += read.requests.count();
+            for request in read.requests.iter().map(|row| row.request()) {
                 let held = self.seen.entry(request.id.clone()).or_insert(request.clone());
                 let holder = self.sessions[&held.session_id].seniority();
                 held.merge(holder, request, self.sessions[&id].seniority());

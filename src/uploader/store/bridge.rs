@@ -3,10 +3,16 @@
 //! The halves share no id. They pair when their tokens are equal and Claude's time lies within
 //! OpenCode's. The pair takes the place of Claude's row, and OpenCode's is no longer sent.
 
-use jiff::{SignedDuration, Timestamp};
+use std::collections::HashSet;
+use std::ops::ControlFlow;
 
-use super::{Store, body};
-use crate::protocol::Request;
+use jiff::SignedDuration;
+use rusqlite::Params;
+
+use super::{Damaged, Store, body, parse};
+use crate::protocol::{Harness, Request, Session};
+use crate::uploader::sources::Bridged;
+use crate::uploader::sources::rows::Key;
 
 /// How long a request that OpenCode never marked as completed may have run.
 const LONGEST_REQUEST: SignedDuration = SignedDuration::from_hours(1);
@@ -17,55 +23,75 @@ impl Store {
         Ok(self.count("SELECT EXISTS (SELECT 1 FROM bridged)", [])? > 0)
     }
 
-    pub(super) fn pair_opencode_half(
-        &self,
-        opencode: &Request,
-        completed_at: Option<Timestamp>,
-    ) -> anyhow::Result<()> {
-        self.index_requests()?;
-        let from = opencode.at.as_millisecond();
-        let until = completed_at.map_or(opencode.at.saturating_add(LONGEST_REQUEST), Ok)?.as_millisecond();
+    /// Whether this record of OpenCode's has a pair that is sent in its place.
+    pub(super) fn is_paired(&self, id: &str) -> anyhow::Result<bool> {
+        Ok(self.count("SELECT 1 FROM bridged WHERE id = ? AND partner IS NOT NULL", [id])? > 0)
+    }
+
+    pub(super) fn pair_opencode_half(&self, half: &Bridged) -> anyhow::Result<()> {
+        let Some(opencode) = self.request(Key::of(&half.request_id))? else { return Ok(()) };
+        if !self.has_bridged()? {
+            self.note_earlier_claude_halves()?;
+        }
+        let until = half.completed_at.map_or(opencode.at.saturating_add(LONGEST_REQUEST), Ok)?;
+        let (from, until) = (opencode.at.as_millisecond(), until.as_millisecond());
         self.run(
             "INSERT INTO bridged VALUES (?1, ?2, ?3, ?4, NULL)
              ON CONFLICT (id) DO UPDATE SET at = ?2, completed_at = ?3, tokens = ?4",
-            (&opencode.id, from, until, total(opencode)),
+            (&opencode.id, from, until, total(&opencode)),
         )?;
-        let partner = self.first(
-            "SELECT body FROM bridged JOIN requests ON requests.id = partner WHERE bridged.id = ?",
-            [&opencode.id],
-            |row| body(row, 0),
-        )?;
-        if let Some(claude) = partner {
-            return self.pair(claude, opencode);
+        let partner = "SELECT partner FROM bridged WHERE id = ? AND partner IS NOT NULL";
+        if let Some(claude) = self.requests_named(partner, [&opencode.id])?.pop() {
+            return self.pair(claude, &opencode);
         }
-        self.run("CREATE INDEX IF NOT EXISTS claude_requests ON requests (at) WHERE claude", [])?;
-        let candidates: Vec<Request> = self.all(
-            "SELECT body FROM requests WHERE claude AND at BETWEEN ? AND ? ORDER BY at",
-            (from, until),
-            |row| body(row, 0),
+        let candidates = self.requests_named(
+            "SELECT id FROM claude_halves WHERE tokens = ? AND at BETWEEN ? AND ? ORDER BY at",
+            (total(&opencode), from, until),
         )?;
-        let claude = candidates.into_iter().find(|claude| is_pair(claude, opencode));
-        claude.map_or(Ok(()), |claude| self.pair(claude, opencode))
+        let is_within = |claude: &Request| (from..=until).contains(&claude.at.as_millisecond());
+        let claude = candidates.into_iter().find(|claude| is_within(claude) && is_pair(claude, &opencode));
+        claude.map_or(Ok(()), |claude| self.pair(claude, &opencode))
     }
 
-    pub(super) fn pair_claude_half(&self, claude: Request) -> anyhow::Result<()> {
+    pub(super) fn pair_claude_half(&self, key: Key) -> anyhow::Result<()> {
+        let claude = self.request(key)?.ok_or(Damaged)?;
         let opencode = if claude.replaces.is_some() {
-            self.first(
-                "SELECT body FROM bridged JOIN requests USING (id) WHERE partner = ?",
-                [&claude.id],
-                |row| body(row, 0),
-            )?
+            self.requests_named("SELECT id FROM bridged WHERE partner = ?", [&claude.id])?.pop()
         } else {
-            let candidates: Vec<Request> = self.all(
-                "SELECT body FROM bridged INDEXED BY unpaired JOIN requests USING (id)
-                 WHERE partner IS NULL AND tokens = ? AND ? BETWEEN bridged.at AND completed_at",
+            self.note_claude_half(&claude)?;
+            let candidates = self.requests_named(
+                "SELECT id FROM bridged INDEXED BY unpaired
+                 WHERE partner IS NULL AND tokens = ? AND ? BETWEEN at AND completed_at",
                 (total(&claude), claude.at.as_millisecond()),
-                |row| body(row, 0),
             )?;
             let matching = candidates.into_iter().filter(|opencode| is_pair(&claude, opencode));
             matching.min_by_key(|opencode| opencode.at)
         };
         opencode.map_or(Ok(()), |opencode| self.pair(claude, &opencode))
+    }
+
+    fn note_earlier_claude_halves(&self) -> anyhow::Result<()> {
+        let sessions: Vec<Session> = self.all("SELECT body FROM sessions", [], |row| body(row, 0))?;
+        let of_claude = sessions.into_iter().filter(|session| session.harness == Harness::Claude);
+        let of_claude: HashSet<_> = of_claude.map(|session| session.id).collect();
+        self.each_stored(0, i64::MAX, |stored| {
+            if of_claude.contains(stored.session) {
+                self.note_claude_half(&parse(stored.json)?)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    fn note_claude_half(&self, claude: &Request) -> anyhow::Result<()> {
+        let row = (total(claude), claude.at.as_millisecond(), &claude.id);
+        self.run("INSERT OR IGNORE INTO claude_halves VALUES (?, ?, ?)", row)
+    }
+
+    /// The requests whose ids `sql` selects.
+    fn requests_named(&self, sql: &str, parameters: impl Params) -> anyhow::Result<Vec<Request>> {
+        self.all(sql, parameters, |row| {
+            Ok(self.request(Key::of(row.get_ref(0)?.as_str()?))?.ok_or(Damaged)?)
+        })
     }
 
     fn pair(&self, claude: Request, opencode: &Request) -> anyhow::Result<()> {
@@ -83,7 +109,7 @@ impl Store {
             replaces: Some(opencode.id),
             ..claude.clone()
         };
-        if paired == claude { Ok(()) } else { self.put_request(&paired, true) }
+        if paired == claude { Ok(()) } else { self.put_request(&paired) }
     }
 }
 

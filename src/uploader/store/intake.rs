@@ -1,15 +1,15 @@
 //! Puts what was read into the store, under the workspace rules.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use foldhash::HashMap;
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 
 use super::outbox::NumberedInventory;
 use super::{Store, body};
-use crate::protocol::limits::{self, fit_name};
-use crate::protocol::{Harness, Inventory, Request, Session};
+use crate::protocol::limits::{self, fit};
+use crate::protocol::{Harness, Inventory, Session};
 use crate::uploader::components::Discovery;
 use crate::uploader::project::Place;
 use crate::uploader::sources::{Reading, SessionReading};
@@ -29,7 +29,7 @@ impl<'a> Intake<'a> {
     pub const COMPONENTS: &'static str = "components";
 
     pub fn new(home: &'a Path, rules: &'a Rules<'a>) -> Self {
-        Self { home, rules, importing: false, places: HashMap::new() }
+        Self { home, rules, importing: false, places: HashMap::default() }
     }
 
     /// Stores every reading, with its cursors, or none.
@@ -107,9 +107,7 @@ impl<'a> Intake<'a> {
     }
 
     fn store_session(&mut self, store: &Store, read: SessionReading) -> anyhow::Result<()> {
-        let SessionReading { mut session, directory, remote, mut requests, bridged } = read;
-        fit(&mut session.id);
-        session.parent_id.iter_mut().for_each(fit);
+        let SessionReading { mut session, directory, remote, requests, bridged } = read;
         let held = store.session(&session.id)?;
         let place = if directory.is_some() || remote.is_some() || self.importing {
             store.remembered_place(&session.id, held.as_ref(), self.locate(directory, remote))?
@@ -123,24 +121,16 @@ impl<'a> Intake<'a> {
             return store.run("REPLACE INTO left_out VALUES (?, ?)", (&session.id, checkout_digest(&place)));
         };
         store.run("DELETE FROM left_out WHERE id = ?", [&session.id])?;
-        requests.retain(|request| request.at >= since);
-        if requests.is_empty() && session.started_at < since && held.is_none() {
+        let wanted = || requests.iter().filter(|row| row.at >= since);
+        if wanted().next().is_none() && session.started_at < since && held.is_none() {
             return Ok(());
         }
         session.project = place.project.clone();
         let session = store.merge_session(held, session, place, self.rules)?;
-        let bridged: HashMap<_, _> =
-            bridged.into_iter().map(|half| (half.request_id, half.completed_at)).collect();
-        let may_pair = session.harness == Harness::Claude && store.has_bridged()?;
-        for mut request in requests {
-            let completed_at = bridged.get(&request.id).copied();
-            fit_request(&mut request);
-            let (request, changed) = store.merge_request(request, &session)?;
-            if let Some(completed_at) = completed_at {
-                store.pair_opencode_half(&request, completed_at)?;
-            } else if changed && may_pair {
-                store.pair_claude_half(request)?;
-            }
+        store.merge_rows(wanted(), &session)?;
+        bridged.iter().try_for_each(|half| store.pair_opencode_half(half))?;
+        if session.harness == Harness::Claude && store.has_bridged()? {
+            wanted().try_for_each(|row| store.pair_claude_half(row.key))?;
         }
         Ok(())
     }
@@ -148,16 +138,9 @@ impl<'a> Intake<'a> {
 
 impl Store {
     pub(super) fn session(&self, id: &str) -> anyhow::Result<Option<(Session, Place)>> {
-        self.first(
-            "SELECT sessions.body, places.body FROM sessions JOIN places ON places.id = place
-             WHERE sessions.id = ?",
-            [id],
-            |row| Ok((body(row, 0)?, body(row, 1)?)),
-        )
-    }
-
-    pub(super) fn session_alone(&self, id: &str) -> anyhow::Result<Option<Session>> {
-        self.first("SELECT body FROM sessions WHERE id = ?", [id], |row| body(row, 0))
+        self.first("SELECT body, place FROM sessions WHERE id = ?", [id], |row| {
+            Ok((body(row, 0)?, self.place(row.get(1)?)?))
+        })
     }
 
     /// A folder that is gone, or whose `.git` is, no longer tells whose it was, so what was known then stands.
@@ -212,12 +195,8 @@ impl Store {
             }
             session = merged;
         }
-        let place = serde_json::to_string(&place)?;
-        self.run("INSERT OR IGNORE INTO places (body) VALUES (?)", [&place])?;
-        self.run(
-            "REPLACE INTO sessions VALUES (?, ?, (SELECT id FROM places WHERE body = ?), ?)",
-            (self.next_number(), &session.id, place, serde_json::to_string(&session)?),
-        )?;
+        let row = (self.next_number(), &session.id, self.place_id(place)?, serde_json::to_string(&session)?);
+        self.run("REPLACE INTO sessions VALUES (?, ?, ?, ?)", row)?;
         Ok(session)
     }
 
@@ -235,24 +214,6 @@ impl Store {
 
 fn checkout_digest(place: &Place) -> Option<String> {
     Some(hex::encode(Sha256::digest(place.checkout.as_ref()?.as_os_str().as_encoded_bytes())))
-}
-
-fn fit(name: &mut String) {
-    // Without an early exit, so that many bytes are looked at at once.
-    let is_plain = name.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
-    if name.len() > limits::NAME_BYTES || (!is_plain && name.contains(char::is_control)) {
-        *name = fit_name(name);
-    }
-}
-
-fn fit_request(request: &mut Request) {
-    request.calls.truncate(limits::CALLS_PER_REQUEST);
-    let Request {
-        id, provider, model, resolved_model, branch, agent, command, skill, replaces, calls, ..
-    } = request;
-    let optional = [resolved_model, branch, agent, command, skill, replaces].into_iter().flatten();
-    let called = calls.iter_mut().map(|call| &mut call.name);
-    [id, provider, model].into_iter().chain(optional).chain(called).for_each(fit);
 }
 
 #[cfg(test)]

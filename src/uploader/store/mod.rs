@@ -3,8 +3,13 @@
 mod bridge;
 mod intake;
 mod memory;
+mod numbers;
 mod outbox;
+mod places;
 mod requests;
+mod runs;
+#[cfg(test)]
+mod tests;
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -19,9 +24,10 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 pub use self::intake::Intake;
+use self::numbers::Numbers;
 pub use self::outbox::{Outgoing, Sending};
-use self::requests::Lookup;
-use super::project::Place;
+use self::places::Places;
+use self::runs::Runs;
 use super::workspaces::Rules;
 use crate::protocol::account::Identity;
 
@@ -36,14 +42,17 @@ pub struct Store {
     latest: Cell<i64>,
     /// What `latest` was on opening. Rows above it have not lain on disk to be damaged.
     opened_at: i64,
-    lookup: RefCell<Lookup>,
+    places: RefCell<Places>,
+    runs: RefCell<Runs>,
+    /// `None` until a request is looked for.
+    numbers: RefCell<Option<Numbers>>,
     is_rehearsal: bool,
 }
 
 /// A stored row no longer parses.
 #[derive(Debug, thiserror::Error)]
 #[error("a stored row is damaged")]
-struct Damaged(#[source] serde_json::Error);
+struct Damaged;
 
 /// What the server last said about the token.
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,8 +91,10 @@ impl Store {
             Some(path) => Self::open(path)?,
             None => {
                 let scratch = Connection::open("")?;
-                // Fewer, larger writes when it outgrows the cache.
-                scratch.execute_batch("PRAGMA page_size = 32768; PRAGMA cache_size = -768")?;
+                // Fewer, larger writes when it outgrows the cache, and none for undoing what is thrown away.
+                scratch.execute_batch(
+                    "PRAGMA page_size = 32768; PRAGMA cache_size = -768; PRAGMA journal_mode = OFF",
+                )?;
                 Self::start(scratch, None)?
             }
         };
@@ -93,7 +104,7 @@ impl Store {
 
     /// How many rows are worth holding back to store together. A commit costs far more than a row.
     pub fn rows_per_commit(&self) -> usize {
-        if self.is_rehearsal { 1 } else { 2500 }
+        if self.is_rehearsal { 400 } else { 2500 }
     }
 
     fn start(connection: Connection, path: Option<PathBuf>) -> anyhow::Result<Self> {
@@ -107,7 +118,9 @@ impl Store {
             path,
             latest: Cell::new(0),
             opened_at: 0,
-            lookup: RefCell::default(),
+            places: RefCell::default(),
+            runs: RefCell::default(),
+            numbers: RefCell::default(),
             is_rehearsal: false,
         };
         if store.count("PRAGMA user_version", [])? == 0 {
@@ -191,22 +204,6 @@ impl Store {
         self.complaints("SELECT id, reason FROM held WHERE reason IS NOT NULL")
     }
 
-    pub fn places(&self) -> anyhow::Result<Vec<Place>> {
-        self.all("SELECT body FROM places ORDER BY id", [], |row| body(row, 0))
-    }
-
-    /// Each place with its number of requests.
-    pub fn activity(&self) -> anyhow::Result<Vec<(Place, u64)>> {
-        self.all(
-            "SELECT places.body, count(requests.id) FROM sessions
-             JOIN places ON places.id = sessions.place
-             LEFT JOIN requests ON requests.session = sessions.id
-             GROUP BY places.id",
-            [],
-            |row| Ok((body(row, 0)?, row.get::<_, i64>(1)?.unsigned_abs())),
-        )
-    }
-
     /// Differs for a copy of this store, on this machine or another.
     fn residence(&self) -> Uuid {
         let metadata = self.path.as_ref().and_then(|path| path.metadata().ok());
@@ -223,6 +220,7 @@ impl Store {
 
     /// Runs `work` whole or not at all. Numbers may only be drawn inside it.
     fn atomically<T>(&self, work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let work = || work().and_then(|value| self.close_run().map(|()| value));
         // It is undone as a whole, and ends at its first failure.
         if self.is_rehearsal {
             return work();
@@ -238,7 +236,9 @@ impl Store {
         });
         if done.is_err() {
             self.latest.set(before);
-            self.lookup.take();
+            self.places.take();
+            self.runs.take();
+            self.numbers.take();
         }
         done
     }
@@ -295,6 +295,9 @@ impl Store {
 
 /// Parses a column of JSON.
 fn body<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> anyhow::Result<T> {
-    let json = row.get_ref(column)?.as_bytes().unwrap_or_default();
-    Ok(serde_json::from_slice(json).map_err(Damaged)?)
+    parse(row.get_ref(column)?.as_bytes().unwrap_or_default())
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> anyhow::Result<T> {
+    Ok(str::from_utf8(json).ok().and_then(|json| serde_json::from_str(json).ok()).ok_or(Damaged)?)
 }

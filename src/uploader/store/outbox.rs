@@ -1,15 +1,18 @@
 //! Cuts batches from the rows that are waiting, and records what the server made of them.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 
 use anyhow::Context;
-use serde::de::IgnoredAny;
+use foldhash::HashMap;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
-use super::{Damaged, Store};
-use crate::protocol::{Batch, Device, Inventory, Progress, Rejection, Session};
+use super::Store;
+use super::requests::Head;
+use crate::protocol::{Batch, Device, Harness, Inventory, Progress, Rejection, Session};
+use crate::uploader::sources::rows::Key;
 use crate::uploader::workspaces::Rules;
 
 /// A batch takes no more requests beyond this size.
@@ -32,6 +35,8 @@ pub struct Sending {
 
 pub struct Outgoing {
     pub batch: Batch<Session, StoredJson>,
+    /// How many the batch holds.
+    pub requests: usize,
     pub progress: Progress,
     /// Rows in the batch's range that the rules keep back.
     withheld: Vec<String>,
@@ -47,7 +52,7 @@ impl Outgoing {
     }
 }
 
-/// A row as it is stored, which [`Verbatim`] copies out. A `RawValue` would scan it a second time.
+/// Rows as they are stored, between commas, which [`Verbatim`] copies out. A `RawValue` would scan them.
 pub struct StoredJson(Vec<u8>);
 
 impl Serialize for StoredJson {
@@ -88,7 +93,10 @@ impl Store {
 
     pub fn waiting_requests(&self) -> anyhow::Result<u64> {
         let through = self.setting::<Sending>("sending")?.map_or(0, |sending| sending.through);
-        self.count("SELECT count(*) FROM requests WHERE number > ?", [through.cast_signed()])
+        self.count(
+            "SELECT coalesce(sum(highest - max(lowest - 1, ?1)), 0) FROM runs WHERE highest > ?1",
+            [through.cast_signed()],
+        )
     }
 
     pub fn retry_rejected(&self) -> anyhow::Result<()> {
@@ -100,9 +108,8 @@ impl Store {
         let ids: Vec<String> =
             self.all(&format!("DELETE FROM held WHERE {condition} RETURNING id"), [], |row| Ok(row.get(0)?))?;
         for id in &ids {
-            self.index_requests()?;
             self.run("UPDATE sessions SET number = ? WHERE id = ?", (self.next_number(), id))?;
-            self.run("UPDATE requests SET number = ? WHERE id = ?", (self.next_number(), id))?;
+            self.request(Key::of(id))?.map_or(Ok(()), |request| self.put_request(&request))?;
         }
         Ok(())
     }
@@ -113,14 +120,15 @@ impl Store {
         let beyond = "SELECT number FROM sessions WHERE number > ? ORDER BY number LIMIT 1 OFFSET ?";
         let beyond = self.first(beyond, (after, rows), |row| Ok(row.get::<_, i64>(0)?))?;
         let mut through = beyond.map_or(self.latest.get().max(after), |beyond| beyond - 1);
-        let mut cut = Cut { store: self, rules, sessions: BTreeMap::new(), withheld: Vec::new() };
-        let requests = cut.requests(after, &mut through, rows as usize)?;
+        let mut cut = Cut { store: self, rules, sessions: HashMap::default(), withheld: Vec::new() };
+        let (json, requests) = cut.requests(after, &mut through, rows as usize)?;
         let changed: Vec<String> =
             self.all("SELECT id FROM sessions WHERE number > ? AND number <= ?", (after, through), |row| {
                 Ok(row.get(0)?)
             })?;
         for id in changed {
-            if !cut.admit(&id, None)? {
+            let candidate = cut.candidate(&id)?;
+            if !candidate.included && !candidate.admit(candidate.session.started_at) {
                 cut.withheld.push(id);
             }
         }
@@ -139,9 +147,12 @@ impl Store {
             skipped_sessions: count("SELECT count(*) FROM skips")?,
             rejected_rows: count("SELECT count(*) FROM held WHERE reason IS NOT NULL")?,
         };
-        let sessions = cut.sessions.into_values().filter(|one| one.included).map(|one| one.session).collect();
-        let batch = Batch { device, sessions, requests, inventory: inventory.map(|held| held.inventory) };
-        Ok(Outgoing { batch, progress, withheld: cut.withheld })
+        let mut sessions: Vec<_> =
+            cut.sessions.into_values().filter(|one| one.included).map(|one| one.session).collect();
+        sessions.sort_unstable_by(|one, other| one.id.cmp(&other.id));
+        let inventory = inventory.map(|held| held.inventory);
+        let batch = Batch { device, sessions, requests: vec![StoredJson(json)], inventory };
+        Ok(Outgoing { batch, requests, progress, withheld: cut.withheld })
     }
 
     pub fn acknowledge(
@@ -156,12 +167,15 @@ impl Store {
         }
         self.atomically(|| {
             if self.count("SELECT EXISTS (SELECT 1 FROM held)", [])? > 0 {
+                let (after, through) = (after.cast_signed(), through.cast_signed());
                 self.run(
-                    "DELETE FROM held WHERE id IN (
-                         SELECT id FROM requests WHERE number > ?1 AND number <= ?2
-                         UNION ALL SELECT id FROM sessions WHERE number > ?1 AND number <= ?2)",
-                    (after.cast_signed(), through.cast_signed()),
+                    "DELETE FROM held WHERE id IN (SELECT id FROM sessions WHERE number > ? AND number <= ?)",
+                    (after, through),
                 )?;
+                self.each_stored(after, through, |stored| {
+                    self.run("DELETE FROM held WHERE id = ?", [Head::of(stored.json)?.id])?;
+                    Ok(ControlFlow::Continue(()))
+                })?;
             }
             let withheld = outgoing.withheld.iter().map(|id| (id, None));
             let rejected = rejected.iter().map(|row| (&row.id, Some(&row.reason)));
@@ -175,64 +189,65 @@ impl Store {
 struct Cut<'a> {
     store: &'a Store,
     rules: &'a Rules<'a>,
-    sessions: BTreeMap<String, Candidate>,
+    sessions: HashMap<String, Candidate>,
     withheld: Vec<String>,
 }
 
 struct Candidate {
     session: Session,
-    /// In milliseconds. `None` where nothing of it may be sent.
-    since: Option<i64>,
+    /// `None` where nothing of it may be sent.
+    since: Option<Timestamp>,
     included: bool,
 }
 
+impl Candidate {
+    /// Includes the session if something of it at `at` may be sent.
+    fn admit(&mut self, at: Timestamp) -> bool {
+        let admitted = self.since.is_some_and(|since| at >= since);
+        self.included |= admitted;
+        admitted
+    }
+}
+
 impl Cut<'_> {
-    /// Lowers `through` if the batch fills up before it.
-    fn requests(&mut self, after: i64, through: &mut i64, most: usize) -> anyhow::Result<Vec<StoredJson>> {
-        let mut statement = self.store.connection.prepare_cached(
-            "SELECT number, id, session, at, body FROM requests
-             WHERE number > ? AND number <= ?
-               AND (NOT EXISTS (SELECT 1 FROM bridged)
-                    OR NOT EXISTS (SELECT 1 FROM bridged WHERE bridged.id = requests.id AND partner IS NOT NULL))
-             ORDER BY number",
-        )?;
-        let mut rows = statement.query((after, *through))?;
-        let (mut requests, mut bytes) = (Vec::new(), 0);
-        while let Some(row) = rows.next()? {
-            let number: i64 = row.get(0)?;
-            if requests.len() + self.withheld.len() == most || bytes > BATCH_BYTES {
-                *through = number - 1;
-                break;
+    /// The requests and how many they are. Lowers `through` if the batch fills up before it.
+    fn requests(&mut self, after: i64, through: &mut i64, most: usize) -> anyhow::Result<(Vec<u8>, usize)> {
+        let (store, mut json, mut count) = (self.store, Vec::new(), 0);
+        let has_bridged = store.has_bridged()?;
+        store.each_stored(after, *through, |stored| {
+            if count + self.withheld.len() == most || json.len() > BATCH_BYTES {
+                *through = stored.number - 1;
+                return Ok(ControlFlow::Break(()));
             }
-            if !self.admit(row.get_ref(2)?.as_str()?, Some(row.get(3)?))? {
-                self.withheld.push(row.get(1)?);
-                continue;
-            }
-            let json = row.get_ref(4)?.as_bytes().unwrap_or_default();
+            let candidate = self.candidate(stored.session)?;
+            let may_be_paired = has_bridged && candidate.session.harness == Harness::Opencode;
             // One damaged row would spoil every batch that holds it.
-            if number <= self.store.opened_at {
-                serde_json::from_str::<IgnoredAny>(str::from_utf8(json).unwrap_or_default())
-                    .map_err(Damaged)?;
+            let may_be_damaged = stored.number <= store.opened_at;
+            if may_be_paired || may_be_damaged || candidate.since != Some(Timestamp::MIN) {
+                let Head { id, at } = Head::of(stored.json)?;
+                if may_be_paired && store.is_paired(&id)? {
+                    return Ok(ControlFlow::Continue(()));
+                }
+                if !candidate.admit(at) {
+                    self.withheld.push(id);
+                    return Ok(ControlFlow::Continue(()));
+                }
             }
-            bytes += json.len();
-            requests.push(StoredJson(json.into()));
-        }
-        Ok(requests)
+            candidate.included = true;
+            json.extend((count > 0).then_some(b','));
+            json.extend_from_slice(stored.json);
+            count += 1;
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok((json, count))
     }
 
-    /// Includes the session if a request of it at `at`, or else the session by itself, may be sent.
-    fn admit(&mut self, id: &str, at: Option<i64>) -> anyhow::Result<bool> {
-        let candidate = match self.sessions.get_mut(id) {
-            Some(candidate) => candidate,
-            None => {
-                let (session, place) = self.store.session(id)?.context("a stored request has no session")?;
-                let since = self.rules.admit(&place).map(|since| since.as_millisecond());
-                self.sessions.entry(id.into()).or_insert(Candidate { session, since, included: false })
-            }
-        };
-        let time = at.unwrap_or(candidate.session.started_at.as_millisecond());
-        let admitted = candidate.since.is_some_and(|since| time >= since);
-        candidate.included |= admitted;
-        Ok(admitted || (at.is_none() && candidate.included))
+    fn candidate(&mut self, id: &str) -> anyhow::Result<&mut Candidate> {
+        if !self.sessions.contains_key(id) {
+            let (session, place) = self.store.session(id)?.context("a stored request has no session")?;
+            let since = self.rules.admit(&place);
+            self.sessions.insert(id.into(), Candidate { session, since, included: false });
+        }
+        Ok(self.sessions.get_mut(id).expect("just inserted"))
     }
 }

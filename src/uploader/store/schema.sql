@@ -18,25 +18,37 @@ CREATE TABLE sessions (
     body   TEXT NOT NULL -- as sent
 );
 
-CREATE TABLE requests (
-    number  INTEGER PRIMARY KEY,
-    id      TEXT NOT NULL,
+-- Requests of one session with consecutive numbers.
+CREATE TABLE runs (
+    highest INTEGER PRIMARY KEY,
+    lowest  INTEGER NOT NULL,
     session TEXT NOT NULL,
-    at      INTEGER NOT NULL, -- milliseconds
-    claude  INTEGER NOT NULL, -- read from Claude Code, so OpenCode may have recorded it too
-    body    TEXT NOT NULL     -- as sent
+    lines   BLOB NOT NULL -- a line of JSON for each, as sent
 );
--- requests.rs adds the unique index on `id`, and bridge.rs another where it is needed.
+
+-- Lags behind `runs`: see numbers.rs.
+CREATE TABLE numbers (
+    key    BLOB PRIMARY KEY, -- the first 12 bytes of SHA-256 over the request's id
+    number INTEGER NOT NULL
+) WITHOUT ROWID;
 
 -- OpenCode's records of requests that Claude Code ran for it.
 CREATE TABLE bridged (
     id           TEXT PRIMARY KEY,
-    at           INTEGER NOT NULL,
+    at           INTEGER NOT NULL, -- milliseconds
     completed_at INTEGER NOT NULL,
     tokens       INTEGER NOT NULL,
     partner      TEXT UNIQUE -- Claude's record, which is then sent in its place
 ) WITHOUT ROWID;
 CREATE INDEX unpaired ON bridged (tokens) WHERE partner IS NULL;
+
+-- Claude Code's requests, as each has stood at some time. Empty for as long as `bridged` is.
+CREATE TABLE claude_halves (
+    tokens INTEGER NOT NULL,
+    at     INTEGER NOT NULL,
+    id     TEXT NOT NULL,
+    PRIMARY KEY (tokens, at, id)
+) WITHOUT ROWID;
 
 -- Requests and sessions whose turn to be sent has passed.
 CREATE TABLE held (

@@ -5,7 +5,9 @@
 
 use std::fmt;
 
+use atoi::FromRadix10;
 use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimeParser;
 use memchr::memmem::Finder;
 use serde::de::IgnoredAny;
 use serde::de::value::BytesDeserializer;
@@ -14,7 +16,7 @@ use serde_json::value::RawValue;
 use serde_json::{Deserializer, Result};
 
 use crate::protocol::Tokens;
-use crate::uploader::sources::lines::{Text, decode, find, needle};
+use crate::uploader::sources::lines::{Text, find, needle};
 
 /// Enough to hold a line's type and its payload's.
 const TYPE_BYTES: usize = 160;
@@ -81,16 +83,18 @@ pub fn kind(line: &[u8]) -> Result<Kind> {
 /// For a line as Codex writes it.
 fn kind_in_head(head: &[u8]) -> Option<Kind> {
     fn named(text: &[u8]) -> Option<(Kind, &[u8])> {
-        let (name, rest) = text.split_at(text.iter().position(|byte| *byte == b'"')?);
+        let (name, rest) = text.split_at(memchr::memchr(b'"', text)?);
         Some((Kind::deserialize(BytesDeserializer::<serde::de::value::Error>::new(name)).ok()?, rest))
     }
-    let (outer, rest) = named(after(head, needle!(r#""type":""#))?)?;
-    let payload = rest.strip_prefix(br#"","payload":"#)?;
-    if !outer.wraps_another() {
-        return Some(outer);
+    let outer = after(head, needle!(r#""type":""#))?;
+    let wrapped = outer.strip_prefix(br#"response_item","payload":{"type":""#);
+    match wrapped.or_else(|| outer.strip_prefix(br#"event_msg","payload":{"type":""#)) {
+        Some(inner) => named(inner).filter(|(_, rest)| rest.starts_with(b"\",")),
+        None => {
+            named(outer).filter(|(kind, rest)| !kind.wraps_another() && rest.starts_with(br#"","payload":"#))
+        }
     }
-    let (inner, rest) = named(payload.strip_prefix(br#"{"type":""#)?)?;
-    rest.starts_with(b"\",").then_some(inner)
+    .map(|(kind, _)| kind)
 }
 
 /// Fails for a line that a crash cut short, which may have the next one on its end. A search would mix them.
@@ -109,16 +113,38 @@ fn field<'a, T: Deserialize<'a>>(line: &'a [u8], key: &Finder<'_>) -> Result<Opt
 }
 
 fn usage(line: &[u8], key: &Finder<'_>) -> Result<Option<Usage>> {
-    after(line, key)
-        .map_or(Ok(None), |value| Option::deserialize(&mut Deserializer::from_str(&decode(value))))
+    let Some(value) = after(line, key) else { return Ok(None) };
+    match Usage::as_written(value) {
+        None => Option::deserialize(&mut Deserializer::from_slice(value)),
+        usage => Ok(usage),
+    }
+}
+
+fn text<'a>(line: &'a [u8], key: &Finder<'_>) -> Result<Option<Text<'a>>> {
+    let Some(value) = after(line, key) else { return Ok(None) };
+    let plain = value.strip_prefix(b"\"").and_then(|text| {
+        let end = memchr::memchr2(b'"', b'\\', text).filter(|end| text[*end] == b'"')?;
+        str::from_utf8(&text[..end]).ok()
+    });
+    plain.map_or_else(
+        || Option::deserialize(&mut Deserializer::from_slice(value)),
+        |text| Ok(Some(text.into())),
+    )
 }
 
 pub fn time(line: &[u8]) -> Result<Option<Timestamp>> {
-    field(line, needle!(r#""timestamp":"#))
+    let leading = line
+        .strip_prefix(br#"{"timestamp":""#)
+        .and_then(|rest| DateTimeParser::new().parse_timestamp(&rest[..memchr::memchr(b'"', rest)?]).ok());
+    leading.map_or_else(|| field(line, needle!(r#""timestamp":"#)), |at| Ok(Some(at)))
+}
+
+pub fn turn_id(line: &[u8]) -> Result<Option<Text<'_>>> {
+    text(line, needle!(r#""turn_id":"#))
 }
 
 pub fn call_id(line: &[u8]) -> Result<Text<'_>> {
-    field(line, needle!(r#""call_id":"#)).map(Option::unwrap_or_default)
+    text(line, needle!(r#""call_id":"#)).map(Option::unwrap_or_default)
 }
 
 /// Whether a line can be seen not to matter without parsing it. Most bytes are replies and outputs.
@@ -176,8 +202,8 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     pub fn parse(line: &'a [u8]) -> Result<Self> {
         Ok(Self {
-            response_id: field(line, needle!(r#""response_id":"#))?,
-            model: field(line, needle!(r#""model":"#))?,
+            response_id: text(line, needle!(r#""response_id":"#))?,
+            model: text(line, needle!(r#""model":"#))?,
             usage: usage(line, needle!(r#""usage":"#))?,
         })
     }
@@ -206,22 +232,30 @@ impl Count<'_> {
     }
 }
 
-pub struct Call<'a> {
-    pub id: Text<'a>,
-    pub name: Option<Text<'a>>,
-    pub namespace: Option<Text<'a>>,
-    pub arguments: Option<&'a RawValue>,
-}
+/// A line with a call that the model made.
+#[derive(Clone, Copy)]
+pub struct Call<'a>(pub &'a [u8]);
 
 impl<'a> Call<'a> {
-    pub fn parse(line: &'a [u8]) -> Result<Self> {
-        Ok(Self {
-            id: call_id(line)?,
-            name: field(line, needle!(r#""name":"#))?,
-            namespace: field(line, needle!(r#""namespace":"#))?,
-            arguments: field(line, needle!(r#""arguments":"#))?,
-        })
+    pub fn name(self) -> Result<Text<'a>> {
+        text(self.0, needle!(r#""name":"#)).map(Option::unwrap_or_default)
     }
+
+    pub fn namespace(self) -> Result<Option<Text<'a>>> {
+        text(self.0, needle!(r#""namespace":"#))
+    }
+
+    pub fn arguments(self) -> Result<Option<&'a RawValue>> {
+        field(self.0, needle!(r#""arguments":"#))
+    }
+
+    pub fn skill_read(self) -> Result<Option<&'a str>> {
+        Ok(if mentions_skill(self.0) { skill_read_by(self.arguments()?) } else { None })
+    }
+}
+
+fn mentions_skill(text: &[u8]) -> bool {
+    needle!("SKILL.md").find(text).is_some()
 }
 
 /// The payload of any other line.
@@ -259,6 +293,20 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// For the object that `json` starts with, if it is spelt as Codex spells it. Each request has three.
+    fn as_written(mut json: &[u8]) -> Option<Self> {
+        let json = &mut json;
+        let usage = Self {
+            input_tokens: number_after(json, br#"{"input_tokens":"#)?,
+            cached_input_tokens: number_after(json, br#","cached_input_tokens":"#)?,
+            cache_write_input_tokens: number_after(json, br#","cache_write_input_tokens":"#).unwrap_or(0),
+            output_tokens: number_after(json, br#","output_tokens":"#)?,
+            reasoning_output_tokens: number_after(json, br#","reasoning_output_tokens":"#)?,
+        };
+        number_after(json, br#","total_tokens":"#)?;
+        json.starts_with(b"}").then_some(usage)
+    }
+
     pub fn tokens(self) -> Tokens {
         let cached = self.cached_input_tokens.saturating_add(self.cache_write_input_tokens);
         Tokens {
@@ -289,6 +337,17 @@ impl Usage {
                 .checked_sub(earlier.reasoning_output_tokens)?,
         })
     }
+}
+
+/// Moves past `label` and the whole number that follows it, if `json` starts with them.
+fn number_after<const N: usize>(json: &mut &[u8], label: &[u8; N]) -> Option<u64> {
+    let rest = json.strip_prefix(label)?;
+    // No more digits than fit. Of a longer number some are left over, where a label is expected.
+    let (number, digits) = u64::from_radix_10(&rest[..rest.len().min(u64::MAX.ilog10() as usize)]);
+    (digits > 0).then(|| {
+        *json = &rest[digits..];
+        number
+    })
 }
 
 /// As it goes into a request's id.
@@ -328,14 +387,14 @@ pub struct Item<'a> {
 impl<'a> Item<'a> {
     /// The item of an `item_completed` line, if it is a command. Its output, which comes last, is not looked at.
     pub fn command(line: &'a [u8]) -> Result<Option<Self>> {
-        let Some(start) = find(line, HEAD_BYTES, needle!(r#""item":{"type":"CommandExecution""#)) else {
+        let Some(start) = find(line, HEAD_BYTES, needle!(r#"m":{"type":"CommandExecution""#)) else {
             return Ok(None);
         };
         let item = &line[start..];
         Ok(Some(Self {
             kind: Some("CommandExecution".into()),
-            id: field(item, needle!(r#""id":"#))?,
-            status: field(item, needle!(r#""status":"#))?,
+            id: text(item, needle!(r#""id":"#))?,
+            status: text(item, needle!(r#""status":"#))?,
             command: field(item, needle!(r#""command":"#))?,
             ..Self::default()
         }))

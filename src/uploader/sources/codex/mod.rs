@@ -6,7 +6,7 @@ mod rollout;
 mod tests;
 
 use std::fs::DirEntry;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use self::rollout::Rollout;
 use super::lines::{self, Listing, Output, Tail};
@@ -33,18 +33,17 @@ impl Source for Codex {
         let mut listing = Listing::default();
         for root in self.roots(environment) {
             let select = |file: &str, entry: &DirEntry| {
-                Some((rollout_name(file)?.to_owned(), lines::stamp(entry), entry.path()))
+                Some((rollout_name(file)?.to_owned(), lines::stamp(entry), entry.path().into_boxed_path()))
             };
             let walked = lines::walk(&root.folder, DEPTH, |_| true, select);
             for (name, stamp, path) in walked.files {
-                listing.add(name, stamp, Vec::new).push(path);
+                listing.add(name, stamp, || Vec::with_capacity(1)).push(path);
             }
             listing.unlisted.extend(walked.unlisted);
         }
         lines::read_changed(Harness::Codex, &listing, memory, sink, |copies, rollout, output| {
             // There are two while one is being moved or compressed. Neither keeps the other from being read.
-            let outcomes: Vec<_> =
-                copies.iter().map(|path: &PathBuf| follow(path, rollout, output)).collect();
+            let outcomes: Vec<_> = copies.iter().map(|path| follow(path, rollout, output)).collect();
             outcomes.into_iter().collect()
         })
     }

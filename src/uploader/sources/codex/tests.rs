@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
 
+use super::line::Record;
 use crate::protocol::{Harness, ServiceTier, Tokens};
 use crate::uploader::sources::lines::testing::{self, Home};
 
@@ -225,5 +226,27 @@ fn a_line_cut_anywhere_is_reported_or_right_and_takes_nothing_from_the_next() {
             let expected = if ending.is_empty() { (0, 0, 0) } else { (1, 20, 2) };
             assert!([(expected, 1), ((2, 30, 3), 0)].contains(&outcome), "{} {outcome:?}", &torn[..length]);
         }
+    }
+}
+
+#[test]
+fn counts_and_names_are_read_as_a_json_parser_reads_them_however_they_are_spelt() {
+    let usual = r#"{"input_tokens":50,"cached_input_tokens":20,"cache_write_input_tokens":7,"output_tokens":9,"reasoning_output_tokens":4,"total_tokens":59}"#;
+    let numbers = ["0", "18446744073709551615", "18446744073709551616", "-1", "1.5", "1e3", "null", " 3", ""];
+    let mut spellings = vec![
+        usual.replace(r#""cache_write_input_tokens":7,"#, ""),
+        usual
+            .replace(r#""cache_write_input_tokens":7,"#, "")
+            .replace('}', r#","cache_write_input_tokens":7}"#),
+        usual.replace(',', ", "),
+    ];
+    for value in [":50", ":20", ":7", ":9", ":4"] {
+        spellings.extend(numbers.map(|number| usual.replace(value, &format!(":{number}"))));
+    }
+    for (spelt, id) in spellings.iter().zip([r#""ab""#, r#""a\u0062""#, r#" "ab""#].into_iter().cycle()) {
+        let line = format!(r#"{{"response_id":{id},"usage":{spelt}}}"#);
+        let record = Record::parse(line.as_bytes()).ok();
+        assert!(record.as_ref().is_none_or(|record| record.response_id.as_deref() == Some("ab")));
+        assert_eq!(record.and_then(|record| record.usage), serde_json::from_str(spelt).ok(), "{spelt}");
     }
 }

@@ -271,11 +271,11 @@ fn identify(requests: &mut Vec<Request>) {
 /// An export names no sessions, so each UTC day stands in for one.
 fn daily_sessions(requests: Vec<Request>) -> Vec<SessionReading> {
     let mut days = BTreeMap::new();
-    for mut request in requests {
-        request.session_id = format!("export-{}", Offset::UTC.to_datetime(request.at).date());
-        let session = Session::new(Harness::Cursor, request.session_id.clone(), request.at);
+    for request in requests {
+        let id = format!("export-{}", Offset::UTC.to_datetime(request.at).date());
+        let session = Session::new(Harness::Cursor, id, request.at);
         let day = days.entry(session.id.clone()).or_insert_with(|| SessionReading::new(session, None));
-        day.requests.push(request);
+        day.add(request);
     }
     days.into_values().collect()
 }

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::digest;
 use super::tracking::{NOTE, READING_REQUESTS};
-use crate::protocol::limits::fit_name;
 use crate::protocol::{Harness, Request, Session};
 use crate::uploader::sources::{Reading, SessionReading, Sink};
 
@@ -50,10 +49,8 @@ pub struct Output<'a> {
 
 impl Output<'_> {
     pub fn request(&mut self, place: &Place, mut request: Request) {
-        let read = self.session(place);
-        request.session_id.clone_from(&read.session.id);
         request.tokens.reasoning = request.tokens.reasoning.min(request.tokens.output);
-        read.requests.push(request);
+        self.session(place).add(request);
         self.requests += 1;
         // Without the cursor, which goes last: after a crash these are merely read again.
         if self.requests.is_multiple_of(READING_REQUESTS) {
@@ -68,8 +65,8 @@ impl Output<'_> {
     pub fn session(&mut self, place: &Place) -> &mut SessionReading {
         let sessions = &mut self.reading.sessions;
         let index = sessions.iter().rposition(|read| read.session.id == place.id).unwrap_or_else(|| {
-            let mut session = Session::new(self.harness, fit_name(&place.id), place.started_at);
-            session.parent_id = place.parent_id.as_deref().map(fit_name);
+            let mut session = Session::new(self.harness, place.id.clone(), place.started_at);
+            session.parent_id = place.parent_id.clone();
             let read = SessionReading::new(session, place.directory.as_ref().map(Into::into));
             sessions.push(SessionReading { remote: place.remote.clone(), ..read });
             sessions.len() - 1

@@ -1,5 +1,6 @@
 //! Reads a log from where the last read stopped.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -16,6 +17,11 @@ const LINE_BYTES: usize = 16 << 20;
 /// How much of what was last read must still be in place for a file to count as the same.
 const PROOF_BYTES: usize = 256;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+thread_local! {
+    /// Zeroing a new one for each log would take longer than reading a short log.
+    static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// How far a log has been read, in uncompressed bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,12 +83,21 @@ impl<'a> Tail<'a> {
     /// Hands `visit` each whole line, and leaves a half-written last one for the next read.
     /// A line that `visit` fails on is counted and passed over.
     pub fn read(mut self, visit: impl FnMut(&[u8]) -> anyhow::Result<()>) -> anyhow::Result<Position> {
-        self.read_lines(visit).with_context(|| format!("cannot read {}", self.path.display()))?;
+        let mut buffer = SPARE_BUFFER.take();
+        buffer.resize(BUFFER_BYTES, 0);
+        self.read_lines(&mut buffer, visit)
+            .with_context(|| format!("cannot read {}", self.path.display()))?;
+        if buffer.len() == BUFFER_BYTES {
+            SPARE_BUFFER.set(buffer);
+        }
         Ok(Position { proof: digest(&self.behind), ..self.position })
     }
 
-    fn read_lines(&mut self, mut visit: impl FnMut(&[u8]) -> anyhow::Result<()>) -> io::Result<()> {
-        let mut buffer = vec![0; BUFFER_BYTES];
+    fn read_lines(
+        &mut self,
+        buffer: &mut Vec<u8>,
+        mut visit: impl FnMut(&[u8]) -> anyhow::Result<()>,
+    ) -> io::Result<()> {
         // The buffer starts with `held` bytes of an unfinished line, from whose middle `dropped` are gone.
         let (mut held, mut dropped) = (0, 0);
         loop {

@@ -1,8 +1,8 @@
 //! Which command and skill a request ran under, and what it called.
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Output, Place, names};
+use super::{Output, Place, decode, names};
 use crate::protocol::limits::CALLS_PER_REQUEST;
 use crate::protocol::{ComponentKind, Request};
 
@@ -166,7 +166,9 @@ impl OpenRequest {
 
 // A request leaves out its absent fields, which only a self-describing format can read back.
 fn to_json<S: Serializer>(request: &Request, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&serde_json::to_string(request).map_err(ser::Error::custom)?)
+    let mut json = Vec::new();
+    request.write_json(&mut json);
+    serializer.serialize_str(&decode(&json))
 }
 
 fn from_json<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Request, D::Error> {

@@ -73,7 +73,8 @@ pub fn read_session(
         lines_removed: session.lines_removed,
         ..Session::new(Harness::Opencode, session.id, started_at)
     };
-    let reading = SessionReading { requests, bridged, ..SessionReading::new(details, session.directory) };
+    let mut reading = SessionReading { bridged, ..SessionReading::new(details, session.directory) };
+    requests.into_iter().for_each(|request| reading.add(request));
     Ok(SessionRead { reading: Some(reading), unfinished })
 }
 

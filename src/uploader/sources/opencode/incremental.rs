@@ -66,7 +66,7 @@ pub fn read(
     read_sessions(environment, path, database, &changed, &mut |session, read| {
         match read {
             Ok(read) => {
-                requests += read.reading.as_ref().map_or(0, |reading| reading.requests.len());
+                requests += read.reading.as_ref().map_or(0, |reading| reading.requests.count());
                 reading.sessions.extend(read.reading);
                 reading.skips.extend(cursor.skipped.take(session).map(|session| (session, None)));
                 read.unfinished.into_iter().for_each(|row| cursor.position.watch(row));

@@ -6,24 +6,27 @@ use crate::uploader::sources::codex::line::{self, Call, Item, Kind};
 use crate::uploader::sources::lines::{Attribution, OpenRequest, Output, names};
 
 impl Rollout {
-    pub(super) fn call(&mut self, kind: Kind, call: &Call<'_>) {
-        let (id, tool) = (&*call.id, call.name.as_deref().unwrap_or_default());
-        let server = call.namespace.as_deref().unwrap_or(tool).strip_prefix("mcp__");
+    pub(super) fn call(&mut self, kind: Kind, call: Call<'_>) -> anyhow::Result<()> {
+        let tool = &*call.name()?;
         // Begun before any skill is loaded, which only later requests run under.
         self.next();
         if kind == Kind::CustomToolCall && tool == "exec" {
             self.scripted = true;
-        } else if let Some(server) = server {
+            return Ok(());
+        }
+        let (id, namespace) = (&*line::call_id(call.0)?, call.namespace()?);
+        if let Some(server) = namespace.as_deref().unwrap_or(tool).strip_prefix("mcp__") {
             self.next().call(id, ComponentKind::Mcp, server.split("__").next().unwrap_or(server));
         } else if tool == "spawn_agent" {
-            let agent = line::field_of_encoded(call.arguments, "agent_type");
+            let agent = line::field_of_encoded(call.arguments()?, "agent_type");
             self.next().call(id, ComponentKind::Subagent, agent.as_deref().unwrap_or(DEFAULT_AGENT));
-        } else if let Some(skill) = line::skill_read_by(call.arguments).and_then(names::name) {
+        } else if let Some(skill) = call.skill_read()?.and_then(names::name) {
             self.next().call(id, ComponentKind::Skill, skill);
             self.turn.loaded(skill);
         } else {
             self.next().call(id, ComponentKind::Tool, tool);
         }
+        Ok(())
     }
 
     pub(super) fn item(&mut self, item: &Item<'_>, output: &mut Output<'_>) {

@@ -79,7 +79,7 @@ impl Rollout {
             }
             Kind::TokenUsageRecord => self.record(bytes, output)?,
             Kind::TokenCount => self.count(bytes, output)?,
-            Kind::FunctionCall | Kind::CustomToolCall => self.call(kind, &Call::parse(bytes)?),
+            Kind::FunctionCall | Kind::CustomToolCall => self.call(kind, Call(bytes))?,
             Kind::FunctionCallOutput if line::has_failed(bytes) => self.fail(&line::call_id(bytes)?),
             Kind::UserMessage => self.prompt(),
             Kind::Compacted => {
@@ -254,11 +254,7 @@ impl Rollout {
         let usage = record.usage.context("no usage")?;
         let id = match record.response_id.as_deref().filter(|id| !id.is_empty()) {
             Some(response_id) => request_id(Harness::Codex, &[&response_id]),
-            None => {
-                let text = decode(bytes);
-                let Line::<Payload<'_>> { payload } = serde_json::from_str(&text)?;
-                request_id(Harness::Codex, &[&payload.turn_id.as_deref().context("no id")?, &usage])
-            }
+            None => request_id(Harness::Codex, &[&&*line::turn_id(bytes)?.context("no id")?, &usage]),
         };
         (self.last_record, self.awaits_record) = (Some(usage), false);
         self.bill(id, at, record.model.as_deref().and_then(names::model), usage, output);

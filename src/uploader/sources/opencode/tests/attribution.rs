@@ -157,11 +157,12 @@ fn an_alias_is_resolved_by_the_nearest_settings_and_bridged_requests_are_marked(
     let mut readings = std::sync::Mutex::new(Vec::new());
     Opencode.read(&laptop.environment(), &laptop.collected.cursors, &readings).unwrap();
     let read = &readings.get_mut().unwrap()[0].sessions[0];
+    let requests = Vec::from_iter(read.requests.iter().map(|row| row.request()));
     let models: Vec<_> =
-        read.requests.iter().map(|request| (&*request.model, request.resolved_model.as_deref())).collect();
+        requests.iter().map(|request| (&*request.model, request.resolved_model.as_deref())).collect();
     assert_eq!(models, [("sonnet", Some("project")), ("opus", Some("big")), ("opus", None)]);
     assert_eq!(read.bridged.len(), 2);
-    for (bridged, request) in read.bridged.iter().zip(&read.requests) {
+    for (bridged, request) in read.bridged.iter().zip(&requests) {
         assert!(bridged.request_id == request.id && bridged.completed_at > Some(request.at));
     }
 }

@@ -434,7 +434,7 @@ fn many_sessions_are_read_side_by_side_in_readings_of_bounded_size() {
     impl Sink for Sizes {
         fn take(&self, reading: Reading) -> anyhow::Result<()> {
             let mut sizes = self.0.lock().unwrap();
-            sizes.push(reading.sessions.iter().map(|session| session.requests.len()).sum());
+            sizes.push(reading.sessions.iter().map(|session| session.requests.count()).sum());
             anyhow::ensure!(sizes.len() < 2, "the disk is full");
             Ok(())
         }
