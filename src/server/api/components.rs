@@ -48,6 +48,6 @@ async fn list_components(
     caller: Caller,
     Query((query, paging, output)): Query<(ComponentQuery, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| async move { query::components(&app, &caller, &query, &paging).await };
+    let fetch = async |paging| query::components(&app, &caller, &query, &paging).await;
     fetch_page_or_csv("components", COLUMNS, paging, output, fetch).await
 }

@@ -138,17 +138,16 @@ pub async fn page_or_csv<Row: Serialize + Send + 'static>(
 }
 
 /// A list that is fetched by page: the page asked for as JSON, or all of it as CSV.
-pub async fn fetch_page_or_csv<Row, Totals, F>(
+pub async fn fetch_page_or_csv<Row, Totals>(
     name: &'static str,
     columns: &[&str],
     paging: Paging,
     output: Output,
-    fetch: impl FnOnce(Paging) -> F,
+    fetch: impl AsyncFnOnce(Paging) -> Result<Page<Row, Totals>>,
 ) -> Result<Response>
 where
     Row: Serialize + Send + 'static,
     Totals: Serialize,
-    F: Future<Output = Result<Page<Row, Totals>>>,
 {
     match output.format {
         Format::Json => Ok(axum::Json(fetch(paging).await?).into_response()),

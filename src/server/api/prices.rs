@@ -226,7 +226,7 @@ async fn list_unpriced_models(
     caller: Caller,
     Query((filter, paging, output)): Query<(Filter, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| async move { explain::unpriced(&app, &caller, &filter, &paging).await };
+    let fetch = async |paging| explain::unpriced(&app, &caller, &filter, &paging).await;
     fetch_page_or_csv(
         "unpriced",
         &["provider", "recorded_model", "model", "requests", "total_tokens"],

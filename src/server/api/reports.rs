@@ -73,8 +73,7 @@ async fn get_cost_report(
     caller: Caller,
     Query((months, grouping, paging, output)): Query<(Months, CostGrouping, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch =
-        move |paging| async move { costs::report(&app, &caller, months, grouping.group_by, &paging).await };
+    let fetch = async |paging| costs::report(&app, &caller, months, grouping.group_by, &paging).await;
     fetch_page_or_csv("costs", COST_COLUMNS, paging, output, fetch).await
 }
 
@@ -91,7 +90,7 @@ async fn get_seat_report(
     caller: Caller,
     Query((months, paging, output)): Query<(Months, Paging, Output)>,
 ) -> Result<Response> {
-    let fetch = move |paging| async move { seat_use::report(&app, &caller, months, &paging).await };
+    let fetch = async |paging| seat_use::report(&app, &caller, months, &paging).await;
     fetch_page_or_csv("seats", SEAT_COLUMNS, paging, output, fetch).await
 }
 
@@ -109,9 +108,8 @@ async fn get_what_if(
 ) -> Result<Response> {
     let names = comparison_columns(&groups);
     let columns = Vec::from_iter(names.iter().map(String::as_str));
-    let fetch = move |paging| async move {
-        what_if::on_model(&app, &caller, &filter, &other, &groups.group_by, &paging).await
-    };
+    let fetch =
+        async |paging| what_if::on_model(&app, &caller, &filter, &other, &groups.group_by, &paging).await;
     fetch_page_or_csv("what-if", &columns, paging, output, fetch).await
 }
 
@@ -129,9 +127,8 @@ async fn get_caching_report(
 ) -> Result<Response> {
     let names = comparison_columns(&groups);
     let columns = Vec::from_iter(names.iter().map(String::as_str));
-    let fetch = move |paging| async move {
-        what_if::without_cache(&app, &caller, &filter, &groups.group_by, &paging).await
-    };
+    let fetch =
+        async |paging| what_if::without_cache(&app, &caller, &filter, &groups.group_by, &paging).await;
     fetch_page_or_csv("caching", &columns, paging, output, fetch).await
 }
 

@@ -64,7 +64,7 @@ pub(super) async fn check_when_rested(app: &App, operator: &Caller) -> Result<()
     let rest = (REST_PER_BUDGET * watched.len() as u32).min(LONGEST_REST);
     if rest > SHORTEST_REST {
         let resting = sqlx::query("update budget_pace set rest_until = $1");
-        resting.bind((Timestamp::now() + rest).to_sqlx()).execute(&app.database.main).await?;
+        app.database.write_shared(resting.bind((Timestamp::now() + rest).to_sqlx())).await?;
     }
     Ok(())
 }

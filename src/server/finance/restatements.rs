@@ -104,13 +104,16 @@ pub(super) async fn any_pending(connection: &mut PgConnection) -> Result<bool> {
 
 /// Finishes every restatement. It can be interrupted at any point, and run by several servers at once.
 pub async fn run_pending(app: &App) -> Result<()> {
-    let write = sqlx::query(
-        "insert into restatements (reason, extent) select $1, $2
-         where not exists (select from restatements where reason = $1)",
-    )
-    .bind(UPGRADE)
-    .bind(Json(Extent { unpriced_only: true, ..Extent::default() }));
-    app.database.write_shared(write).await?;
+    let known = sqlx::query_scalar::<_, bool>("select exists (select from restatements where reason = $1)");
+    if !known.bind(UPGRADE).fetch_one(&app.database.main).await? {
+        let write = sqlx::query(
+            "insert into restatements (reason, extent) select $1, $2
+             where not exists (select from restatements where reason = $1)",
+        )
+        .bind(UPGRADE)
+        .bind(Json(Extent { unpriced_only: true, ..Extent::default() }));
+        app.database.write_shared(write).await?;
+    }
     let oldest =
         || sqlx::query_as("select * from restatements where finished_at is null order by id limit 1");
     while let Some(pending) = oldest().fetch_optional(&app.database.main).await? {

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use jiff_sqlx::ToSqlx;
-use sqlx::PgConnection;
+use sqlx::{AssertSqlSafe, PgConnection};
 use uuid::Uuid;
 
 use super::dictionary::Dictionary;
 use super::row::device_key;
 use crate::protocol::{Inventory, Scope};
 use crate::server::Result;
+use crate::server::database::unnested;
 
 /// Makes `inventory` the device's, unless it already has a newer one. What it lacks is marked removed.
 pub async fn replace(
@@ -39,13 +40,14 @@ pub async fn replace(
     .await?;
     let definitions = BTreeSet::from_iter(&inventory.definitions);
     let each = || definitions.iter();
-    sqlx::query(
+    sqlx::query(AssertSqlSafe(format!(
         "insert into definitions
              (user_id, device, first_seen_at, name_id, project_id, kind, harness, in_project, hash, model)
-         select $1, $2, $3, * from unnest($4, $5, $6, $7, $8, $9, $10)
+         select $1, $2, $3, {}
          on conflict (user_id, device, name_id, project_id, kind, harness, in_project, hash, model)
          do update set removed_at = null",
-    )
+        unnested(4..11),
+    )))
     .bind(user_id)
     .bind(device_key(device))
     .bind(now.to_sqlx())

@@ -60,10 +60,9 @@ pub async fn follow_timezone(app: &App) -> Result<()> {
         rebuild(app, user_id).await?;
     }
     // A zone changed again meanwhile, even back to this one, has moved `price_version` too.
-    sqlx::query("update organisation set days_ready = true where timezone = $1 and price_version = $2")
-        .bind(&organisation.timezone)
-        .bind(organisation.price_version)
-        .execute(&app.database.main)
-        .await?;
-    Ok(())
+    let ready =
+        sqlx::query("update organisation set days_ready = true where timezone = $1 and price_version = $2")
+            .bind(&organisation.timezone)
+            .bind(organisation.price_version);
+    app.database.write_shared(ready).await
 }

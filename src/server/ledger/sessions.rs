@@ -3,11 +3,12 @@
 use anyhow::Context;
 use foldhash::{HashMap, HashSet};
 use jiff_sqlx::ToSqlx;
-use sqlx::PgConnection;
+use sqlx::{AssertSqlSafe, PgConnection};
 
 use super::row::session_key;
 use crate::protocol::{Harness, Session};
 use crate::server::Result;
+use crate::server::database::unnested;
 
 /// A user's id and the key of one of their sessions.
 pub type SessionRef = (i32, i64);
@@ -94,15 +95,16 @@ pub async fn merge(
     }
     let sessions = || changed.iter().map(|(_, stored)| &stored.session);
     let parent_key = |session: &Session| Some(session_key(session.harness, session.parent_id.as_ref()?));
-    sqlx::query(
+    sqlx::query(AssertSqlSafe(format!(
         "insert into sessions
              (user_id, key, project_id, id, harness, started_at, parent_id, parent_key, lines_added, lines_removed)
-         select $1, * from unnest($2, $3, $4, $5, $6, $7, $8, $9, $10)
+         select $1, {}
          on conflict (user_id, key) do update
          set project_id = excluded.project_id, started_at = excluded.started_at,
              parent_id = excluded.parent_id, parent_key = excluded.parent_key,
              lines_added = excluded.lines_added, lines_removed = excluded.lines_removed",
-    )
+        unnested(2..11),
+    )))
     .bind(user_id)
     .bind(Vec::from_iter(changed.iter().map(|(key, _)| **key)))
     .bind(Vec::from_iter(changed.iter().map(|(_, stored)| stored.project_id)))

@@ -202,13 +202,15 @@ pub async fn renew(app: &App, caller: &Caller) -> Result<IssuedToken> {
         Error::Forbidden("only a token from `tollbook login` renews; ask for a new one instead".into())
     })?;
     let expires_at = after(DEVICE_LIFETIME)?.min(token.ceiling.unwrap_or(Timestamp::MAX));
-    let mut connection = app.database.main.acquire().await?;
+    let mut transaction = app.database.begin_shared().await?;
     sqlx::query("update tokens set expires_at = greatest(expires_at, $2) where id = $1")
         .bind(token.id)
         .bind(expires_at.to_sqlx())
-        .execute(&mut *connection)
+        .execute(&mut *transaction)
         .await?;
-    sign(&newest_key(&mut connection).await?, token.id, caller.user_id, &caller.scopes, expires_at)
+    let key = newest_key(&mut transaction).await?;
+    transaction.commit().await?;
+    sign(&key, token.id, caller.user_id, &caller.scopes, expires_at)
 }
 
 /// Nothing is cached, so a revocation or a change of role holds at once on every server.

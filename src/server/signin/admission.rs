@@ -32,7 +32,10 @@ pub async fn admit(app: &App, person: Person) -> Result<Cookie<'static>, Problem
         Some(user) => user,
         None => enrol(app, email, name, team).await?,
     };
-    Ok(sessions::start(app, &mut *app.database.main.acquire().await?, user.id).await?)
+    let mut transaction = app.database.begin_shared().await?;
+    let cookie = sessions::start(app, &mut transaction, user.id).await?;
+    transaction.commit().await?;
+    Ok(cookie)
 }
 
 /// The user with that address, or `None` for someone who may become one.

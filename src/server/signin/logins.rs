@@ -31,13 +31,13 @@ pub struct WaitingLogin {
 pub async fn start(app: &App, client: Client) -> Result<PendingLogin> {
     client.count_attempt(app)?;
     let (now, address) = (Timestamp::now(), client.0.to_string());
-    let mut connection = app.database.main.acquire().await?;
+    let mut transaction = app.database.begin_shared().await?;
     sqlx::query("delete from logins where expires_at <= $1")
         .bind(now.to_sqlx())
-        .execute(&mut *connection)
+        .execute(&mut *transaction)
         .await?;
     let waiting = sqlx::query_as("select count(*) filter (where address = $1), count(*) from logins");
-    let (from_here, in_all): (i64, i64) = waiting.bind(&address).fetch_one(&mut *connection).await?;
+    let (from_here, in_all): (i64, i64) = waiting.bind(&address).fetch_one(&mut *transaction).await?;
     if from_here >= WAITING_PER_ADDRESS || in_all >= WAITING_IN_ALL {
         let detail = format!(
             "logins that wait for approval are at the limit of {WAITING_PER_ADDRESS} from one address or \
@@ -59,7 +59,8 @@ pub async fn start(app: &App, client: Client) -> Result<PendingLogin> {
         .bind(&address)
         .bind(now.to_sqlx())
         .bind(expires_at.to_sqlx());
-        if insert.execute(&mut *connection).await?.rows_affected() == 1 {
+        if insert.execute(&mut *transaction).await?.rows_affected() == 1 {
+            transaction.commit().await?;
             let approval_path = format!("/approve?code={user_code}");
             return Ok(PendingLogin {
                 device_code,

@@ -34,7 +34,10 @@ pub async fn exchange(app: &App, client: Client, pasted: &str) -> Result<Cookie<
     }
     let ancestors = token.lineage()?;
     caller.reach()?;
-    open(app, &mut *app.database.main.acquire().await?, caller.user_id, caller.scopes, &ancestors).await
+    let mut transaction = app.database.begin_shared().await?;
+    let cookie = open(app, &mut transaction, caller.user_id, caller.scopes, &ancestors).await?;
+    transaction.commit().await?;
+    Ok(cookie)
 }
 
 /// Ends the caller's session on every server. The cookie returned removes it from the browser.

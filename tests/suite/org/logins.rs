@@ -157,3 +157,23 @@ fn no_secret_reaches_the_log_or_the_database() {
     }
     assert!(!log.contains(&server.database.sql("select encode(secret, 'hex') from signing_keys")));
 }
+
+#[test]
+fn signing_in_and_renewing_never_fail_because_an_admin_is_making_changes() {
+    let server = Server::start();
+    let (person, device) = (server.token(DEV, "member"), device_token(&server, &server.admin));
+    std::thread::scope(|threads| {
+        let signing_in = threads.spawn(|| {
+            for _ in 0..8 {
+                start_login(&server).json();
+                server.call(&device, "POST", "/v1/tokens/renew", None).json();
+                assert!(paste(&server, &person).is_some());
+            }
+        });
+        for round in (0..).take_while(|_| !signing_in.is_finished()) {
+            let user = format!("user{round}@example.com");
+            invite(&server, &user);
+            as_admin(&server, "POST", &format!("/v1/users/{user}/deactivate"), json!({})).json();
+        }
+    });
+}

@@ -169,3 +169,22 @@ fn every_change_is_in_the_audit_log_and_a_refused_one_is_not() {
     assert_eq!(server.rows("/v1/audit?limit=5").len(), 14);
     assert_eq!(server.get("/v1/audit?format=csv").text.lines().count(), 15);
 }
+
+#[test]
+fn a_download_of_the_audit_log_has_each_entry_once_while_more_are_recorded() {
+    let server = Server::start();
+    server.database.sql(
+        "insert into audit_log (action, detail) select 'team.create', '{}' from generate_series(1, 25000)",
+    );
+    let before: usize = server.database.sql("select count(*) from audit_log").trim().parse().unwrap();
+    let file = std::thread::scope(|threads| {
+        let download = threads.spawn(|| server.get("/v1/audit?format=csv").text);
+        for team in (0..500).take_while(|_| !download.is_finished()) {
+            server.post("/v1/teams", json!({ "name": format!("Team {team}") }));
+        }
+        download.join().unwrap()
+    });
+    let ids = file.lines().skip(1).map(|line| line.split(',').next().unwrap().parse::<usize>().unwrap());
+    let ids = Vec::from_iter(ids);
+    assert!(ids.len() >= before && ids.is_sorted_by(|newer, older| newer > older));
+}
