@@ -43,10 +43,11 @@ pub async fn close(app: &App, admin: &Admin, month: Month) -> Result<ClosedMonth
     let keeping = sqlx::query_scalar::<_, jiff_sqlx::Timestamp>(
         "update closed_months set figures = coalesce(figures, $2) where month = $1 returning closed_at",
     );
-    let closed_at =
-        keeping.bind(month.first_day().to_sqlx()).bind(Json(figures)).fetch_optional(&app.database.main);
-    let closed_at =
-        closed_at.await?.ok_or_else(|| Error::Conflict(format!("{month} was reopened meanwhile")))?;
+    let mut transaction = app.database.begin_shared().await?;
+    let keeping = keeping.bind(month.first_day().to_sqlx()).bind(Json(figures));
+    let closed_at = keeping.fetch_optional(&mut *transaction).await?;
+    let closed_at = closed_at.ok_or_else(|| Error::Conflict(format!("{month} was reopened meanwhile")))?;
+    transaction.commit().await?;
     Ok(ClosedMonth { month, closed_at: closed_at.into() })
 }
 
