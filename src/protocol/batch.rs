@@ -8,8 +8,8 @@ use uuid::Uuid;
 use super::{Harness, Money, Tokens, is_default};
 
 /// Usage from one device. Sending it again, in any order, is safe.
-// Both ends put raw JSON in place of `S` and `R`: the server so that a bad row costs only itself,
-// the uploader to send stored rows without parsing them.
+// The server puts raw JSON in place of `S` and `R`, so that a bad row costs only itself. The uploader
+// puts its stored text in place of `R`, to send it without parsing it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "server", derive(utoipa::ToSchema))]
 pub struct Batch<S = Session, R = Request> {

@@ -6,6 +6,7 @@ use url::Url;
 use super::push::{Contact, Plan, store_trouble};
 use super::sources::Reading;
 use super::store::{Intake, Store};
+use super::summary::counted;
 use super::workspaces::Rules;
 use super::{PushOptions, Summary, Uploader};
 use crate::protocol::Harness;
@@ -38,6 +39,12 @@ impl Uploader {
         let mut summary = self.push_to(&login, &workspaces, plan)?.summary;
         summary.absorb(before);
         summary.found_nothing = false;
+        if intake.too_old > 0 {
+            let rows = counted(intake.too_old, "row");
+            summary.warnings.push(format!(
+                "left out {rows} older than `since` in workspaces.toml: move it back and import again to send them"
+            ));
+        }
         let skipped =
             skips.into_iter().filter_map(|(what, reason)| Some(format!("skipped {what}: {}", reason?)));
         summary.warnings.extend(skipped);

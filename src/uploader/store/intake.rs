@@ -21,6 +21,8 @@ pub struct Intake<'a> {
     rules: &'a Rules<'a>,
     /// The person named the file that is being read.
     pub importing: bool,
+    /// How many requests were older than the rules allow.
+    pub too_old: u64,
     places: HashMap<(Option<PathBuf>, Option<String>), Place>,
 }
 
@@ -29,7 +31,7 @@ impl<'a> Intake<'a> {
     pub const COMPONENTS: &'static str = "components";
 
     pub fn new(home: &'a Path, rules: &'a Rules<'a>) -> Self {
-        Self { home, rules, importing: false, places: HashMap::default() }
+        Self { home, rules, importing: false, too_old: 0, places: HashMap::default() }
     }
 
     /// Stores every reading, with its cursors, or none.
@@ -122,6 +124,7 @@ impl<'a> Intake<'a> {
         };
         store.run("DELETE FROM left_out WHERE id = ?", [&session.id])?;
         let wanted = || requests.iter().filter(|row| row.at >= since);
+        self.too_old += (requests.count() - wanted().count()) as u64;
         if wanted().next().is_none() && session.started_at < since && held.is_none() {
             return Ok(());
         }

@@ -14,9 +14,10 @@ mod tests;
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use rusqlite::config::DbConfig;
+use rusqlite::types::FromSqlError;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,7 @@ use self::runs::Runs;
 use super::workspaces::Rules;
 use crate::protocol::account::Identity;
 
+const FORMAT: u64 = 1;
 /// The files of a database, by what follows its name.
 const SUFFIXES: [&str; 3] = ["", "-wal", "-shm"];
 
@@ -123,12 +125,14 @@ impl Store {
             numbers: RefCell::default(),
             is_rehearsal: false,
         };
-        if store.count("PRAGMA user_version", [])? == 0 {
+        let format = store.count("PRAGMA user_version", [])?;
+        ensure!(format <= FORMAT, "a newer tollbook has written it: upgrade this one");
+        if format == 0 {
             // Syncs buy nothing while there is nothing to lose.
             let schema = include_str!("schema.sql");
             store.connection.execute_batch(&format!(
                 "PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;
-                 BEGIN; {schema} PRAGMA user_version = 1; COMMIT; PRAGMA synchronous = NORMAL"
+                 BEGIN; {schema} PRAGMA user_version = {FORMAT}; COMMIT; PRAGMA synchronous = NORMAL"
             ))?;
         }
         store.opened_at = store.setting("latest")?.unwrap_or(0);
@@ -137,8 +141,16 @@ impl Store {
     }
 
     pub fn is_damage(error: &anyhow::Error) -> bool {
-        let code = error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code);
-        error.is::<Damaged>() || matches!(code, Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+        use rusqlite::Error::{FromSqlConversionFailure, InvalidColumnType, Utf8Error};
+
+        let is_unreadable = |error: &rusqlite::Error| {
+            matches!(error, FromSqlConversionFailure(..) | InvalidColumnType(..) | Utf8Error(..))
+                || matches!(
+                    error.sqlite_error_code(),
+                    Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+                )
+        };
+        error.is::<Damaged>() || error.is::<FromSqlError>() || error.downcast_ref().is_some_and(is_unreadable)
     }
 
     /// Moves a damaged store out of the way, and says where to.

@@ -3,14 +3,13 @@
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
-use anyhow::Context;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, Serializer};
 use uuid::Uuid;
 
-use super::Store;
 use super::requests::Head;
+use super::{Damaged, Store, parse};
 use crate::protocol::{Batch, Device, Harness, Inventory, Progress, Rejection, Session};
 use crate::uploader::sources::rows::Key;
 use crate::uploader::workspaces::Rules;
@@ -93,10 +92,12 @@ impl Store {
 
     pub fn waiting_requests(&self) -> anyhow::Result<u64> {
         let through = self.setting::<Sending>("sending")?.map_or(0, |sending| sending.through);
-        self.count(
-            "SELECT coalesce(sum(highest - max(lowest - 1, ?1)), 0) FROM runs WHERE highest > ?1",
-            [through.cast_signed()],
-        )
+        let (has_bridged, mut waiting) = (self.has_bridged()?, 0);
+        self.each_stored(through.cast_signed(), i64::MAX, |stored| {
+            waiting += u64::from(!(has_bridged && self.is_paired(&Head::of(stored.json)?.id)?));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(waiting)
     }
 
     pub fn retry_rejected(&self) -> anyhow::Result<()> {
@@ -107,9 +108,17 @@ impl Store {
     pub(super) fn release(&self, condition: &str) -> anyhow::Result<()> {
         let ids: Vec<String> =
             self.all(&format!("DELETE FROM held WHERE {condition} RETURNING id"), [], |row| Ok(row.get(0)?))?;
+        let mut numbers = Vec::new();
         for id in &ids {
-            self.run("UPDATE sessions SET number = ? WHERE id = ?", (self.next_number(), id))?;
-            self.request(Key::of(id))?.map_or(Ok(()), |request| self.put_request(&request))?;
+            numbers.extend(self.number_of(Key::of(id))?);
+            if self.session(id)?.is_some() {
+                self.run("UPDATE sessions SET number = ? WHERE id = ?", (self.next_number(), id))?;
+            }
+        }
+        // In their order, so that they form runs again.
+        numbers.sort_unstable();
+        for number in numbers {
+            self.put_request(&self.with_stored(number, parse)??)?;
         }
         Ok(())
     }
@@ -244,7 +253,7 @@ impl Cut<'_> {
 
     fn candidate(&mut self, id: &str) -> anyhow::Result<&mut Candidate> {
         if !self.sessions.contains_key(id) {
-            let (session, place) = self.store.session(id)?.context("a stored request has no session")?;
+            let (session, place) = self.store.session(id)?.ok_or(Damaged)?;
             let since = self.rules.admit(&place);
             self.sessions.insert(id.into(), Candidate { session, since, included: false });
         }

@@ -1,6 +1,6 @@
 //! One stored request for each id, merged with every later record of it.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 use serde::Deserialize;
 
@@ -36,7 +36,7 @@ impl Store {
             let differing = self.with_stored(number, |json| (json != row.json).then(|| parse(json)))?;
             let Some(before): Option<Request> = differing.transpose()? else { continue };
             if holder.id != before.session_id {
-                holder = self.session(&before.session_id)?.context("a stored request has no session")?.0;
+                holder = self.session(&before.session_id)?.ok_or(Damaged)?.0;
             }
             let (mut merged, request) = (before.clone(), row.request());
             ensure!(request.id == before.id, Damaged);

@@ -95,8 +95,8 @@ impl Store {
         )?;
         let mut runs = statement.query([after])?;
         while let Some(run) = runs.next()? {
-            let session = run.get_ref(2)?.as_str().map_err(|_| Damaged)?;
-            let lines = run.get_ref(3)?.as_blob().map_err(|_| Damaged)?;
+            let session = run.get_ref(2)?.as_str()?;
+            let lines = run.get_ref(3)?.as_blob()?;
             let mut spans = spans(lines);
             for number in run.get::<_, i64>(0)?..=run.get(1)? {
                 let stored = Stored { number, session, json: &lines[spans.next().ok_or(Damaged)?] };

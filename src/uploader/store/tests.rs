@@ -144,11 +144,59 @@ fn the_halves_of_a_bridged_request_pair_in_any_order_and_with_no_other() {
                 let reading = Reading { sessions: vec![half(index)], ..Reading::default() };
                 Intake::new(home, rules).store(&store, vec![("test", reading)]).unwrap();
             }
+            assert_eq!(store.waiting_requests().unwrap(), 3);
             let sent = everything(&store, rules);
             let sent = sent.iter().map(|one| (&*one.id, &*one.session_id, one.replaces.as_deref()));
             let expected =
                 [("codex", "codex", None), ("later", "claude", None), ("pair", "opencode", Some("opencode"))];
             assert_eq!(Vec::from_iter(sent), expected, "{order:?}");
+        });
+    }
+}
+
+#[test]
+fn requests_that_get_another_turn_take_no_more_runs_than_before() {
+    with_rules(|home, rules| {
+        let store = Store::rehearsal(None).unwrap();
+        let sessions = vec![session(Harness::Codex, "a", (0..300).map(|id| request(id, 1, 1)))];
+        Intake::new(home, rules)
+            .store(&store, vec![("test", Reading { sessions, ..Reading::default() })])
+            .unwrap();
+        let runs = || store.count("SELECT count(*) FROM runs", []).unwrap();
+        let before = runs();
+        send(&store, &mut store.sending_as("user").unwrap(), rules, 1000, |_| false);
+        store.retry_rejected().unwrap();
+        assert_eq!((runs(), store.waiting_requests().unwrap()), (before, 300));
+    });
+}
+
+#[test]
+fn whatever_is_wrong_with_its_rows_is_damage_but_a_newer_format_is_not() {
+    let changes = [
+        "DELETE FROM sessions",
+        "UPDATE sessions SET place = 9",
+        "UPDATE runs SET lines = 7",
+        "UPDATE runs SET lowest = 'x'",
+        "UPDATE runs SET session = cast(x'ff' AS TEXT)",
+        "UPDATE runs SET lines = substr(lines, 2)",
+        "UPDATE runs SET lines = substr(lines, 1, 40)",
+        "PRAGMA user_version = 2",
+    ];
+    for change in changes {
+        with_rules(|home, rules| {
+            let read = |id| -> anyhow::Result<Store> {
+                let store = Store::open(&home.join("store"))?;
+                let sessions = vec![session(Harness::Codex, id, [request(1, 1, 1)])];
+                Intake::new(home, rules)
+                    .store(&store, vec![("test", Reading { sessions, ..Reading::default() })])?;
+                store.finish_read().map(|()| store)
+            };
+            read("a").unwrap().connection.execute_batch(change).unwrap();
+            let cut = Store::open(&home.join("store"))
+                .and_then(|store| store.outgoing(&store.sending_as("user")?, rules, 9));
+            for error in [cut.err().expect(change), read("b").err().expect(change)] {
+                assert_eq!(Store::is_damage(&error), !change.starts_with("PRAGMA"), "{change}: {error}");
+            }
         });
     }
 }

@@ -35,6 +35,19 @@ fn an_export_and_its_resaved_copy_count_once_for_each_person_who_imports_them() 
 }
 
 #[test]
+fn an_import_says_how_many_rows_are_too_old_to_send() {
+    let server = Server::start();
+    let laptop = Laptop::of(&server, &server.admin);
+    laptop.write("usage.csv", EXPORT);
+    for (since, requests) in [("2026-12-20", 0), ("2026-12-01", 2)] {
+        laptop.write(".config/tollbook/workspaces.toml", format!("since = {since}"));
+        let said = laptop.command(&["import", "cursor", "usage.csv"]).output().unwrap().stderr;
+        assert_eq!(String::from_utf8_lossy(&said).contains("left out 2 rows"), requests == 0);
+        assert_eq!(server.totals("")["requests"], requests);
+    }
+}
+
+#[test]
 fn a_transcript_is_a_session_with_unknown_tokens() {
     let server = Server::start();
     let laptop = Laptop::of(&server, &server.admin);

@@ -8,7 +8,6 @@ use super::conversation::{self, Entry, Prompt, Reply, Said, Step, ToolCall};
 use super::database::{Database, SessionRow, is_passing};
 use super::settings::{InForce, Settings, is_tool_character};
 use super::usage::{Model, version_includes_reasoning};
-use crate::protocol::limits::{CALLS_PER_REQUEST, fit_name};
 use crate::protocol::{ComponentKind, Harness, Money, Request, Session};
 use crate::uploader::components::names::{is_name, model_name};
 use crate::uploader::sources::{Bridged, SessionReading, request_id};
@@ -181,9 +180,8 @@ impl Walker<'_> {
 
         let mut request = Request {
             id: identity(entry.created, reply, index),
-            session_id: self.session.id.clone(),
             at: at.with_context(|| format!("message {} has no usable time", entry.id))?,
-            provider: fit_name(if provider.is_empty() { "unknown" } else { provider }),
+            provider: if provider.is_empty() { "unknown" } else { provider }.into(),
             model: model.map_or_else(
                 || stand_in().unwrap_or("opencode-default").into(),
                 |model| model_name(&model.id),
@@ -208,7 +206,6 @@ impl Walker<'_> {
             let (kind, name) = self.component(call);
             request.add_call(kind, name, call.failed || name == INVALID_TOOL);
         }
-        request.calls.truncate(CALLS_PER_REQUEST);
         load_skills(turn, step);
         Ok(request)
     }
