@@ -76,3 +76,40 @@ fn pushing_as_logs_grow_gives_the_ledger_of_one_push_and_a_second_machine_adds_n
     assert_eq!(everything(&gradual), everything(&at_once));
     assert_eq!(gradual.by("harness", "requests"), json!({"claude": 21, "codex": 15, "copilot": 10}));
 }
+
+#[test]
+fn a_codex_fork_does_not_send_the_history_that_a_rule_keeps_back() {
+    let line = |day: u8, kind: &str, payload: Value| {
+        format!(
+            "{}\n",
+            json!({"timestamp": format!("2026-03-{day:02}T12:00:00Z"), "type": kind, "payload": payload})
+        )
+    };
+    for rule in ["since = 2026-03-05", "[[workspace]]\ndirectories = ['~/personal']\nexclude = true"] {
+        let server = Server::start();
+        let laptop = Laptop::of(&server, &server.admin);
+        let thread = |id: &str, day: u8, written: u8| {
+            let at: jiff::Timestamp = format!("2026-03-{day:02}T12:00:00Z").parse().unwrap();
+            let usage = |tokens| json!({"input_tokens": tokens, "output_tokens": 0});
+            let info = json!({"last_token_usage": usage(day), "total_token_usage": usage(day + 1)});
+            let events = [
+                json!({"type": "task_started", "turn_id": id, "started_at": at.as_second()}),
+                json!({"type": "token_count", "info": info}),
+                json!({"type": "task_complete", "completed_at": at.as_second()}),
+            ];
+            let meta = json!({"id": id, "timestamp": at, "cwd": laptop.home().join(id)});
+            [
+                line(written, "session_meta", meta),
+                events.map(|event| line(written, "event_msg", event)).concat(),
+            ]
+        };
+        let [meta, own] = thread("shop", 9, 9);
+        laptop.write(".codex/sessions/personal.jsonl", thread("personal", 1, 1).concat());
+        laptop.write(".codex/sessions/shop.jsonl", [meta, thread("personal", 1, 9).concat(), own].concat());
+        for (rules, sent) in [(rule, json!({"shop": 9})), ("", json!({"shop": 9, "personal": 1}))] {
+            laptop.write(".config/tollbook/workspaces.toml", rules);
+            laptop.run(&["push"]);
+            assert_eq!(server.by("project", "total_tokens"), sent, "{rule}");
+        }
+    }
+}

@@ -1,21 +1,15 @@
 //! The fields of a rollout's line that are read. Everything else is passed over unseen.
-//!
-//! The lines that come with every request hold no object but Codex's own, and a key cannot occur inside a
-//! string. So their few fields are searched for and parsed alone, which is faster than parsing the line.
 
-use std::fmt;
-
-use atoi::FromRadix10;
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimeParser;
-use memchr::memmem::Finder;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde::de::value::BytesDeserializer;
-use serde::{Deserialize, Serialize};
+use serde_json::Result;
 use serde_json::value::RawValue;
-use serde_json::{Deserializer, Result};
 
-use crate::protocol::Tokens;
+use super::search::{after, field, text};
+use super::skills;
 use crate::uploader::sources::lines::{Text, find, needle};
 
 /// Enough to hold a line's type and its payload's.
@@ -34,6 +28,8 @@ pub enum Kind {
     ResponseItem,
     #[serde(alias = "turn_started")]
     TaskStarted,
+    #[serde(alias = "turn_complete", alias = "turn_aborted")]
+    TaskComplete,
     ThreadSettingsApplied,
     TokenCount,
     UserMessage,
@@ -97,50 +93,16 @@ fn kind_in_head(head: &[u8]) -> Option<Kind> {
     .map(|(kind, _)| kind)
 }
 
-/// Fails for a line that a crash cut short, which may have the next one on its end. A search would mix them.
-pub fn ensure_whole(line: &[u8]) -> Result<()> {
-    let looks_whole = line.ends_with(b"}") && needle!(r#"{"timestamp":"#).find(&line[1..]).is_none();
-    if looks_whole { Ok(()) } else { serde_json::from_slice::<IgnoredAny>(line).map(drop) }
-}
-
-fn after<'a>(line: &'a [u8], label: &Finder<'_>) -> Option<&'a [u8]> {
-    Some(&line[label.find(line)? + label.needle().len()..])
-}
-
-/// The value after the first `key`, which has its quotes and its colon.
-fn field<'a, T: Deserialize<'a>>(line: &'a [u8], key: &Finder<'_>) -> Result<Option<T>> {
-    after(line, key).map_or(Ok(None), |value| Option::deserialize(&mut Deserializer::from_slice(value)))
-}
-
-fn usage(line: &[u8], key: &Finder<'_>) -> Result<Option<Usage>> {
-    let Some(value) = after(line, key) else { return Ok(None) };
-    match Usage::as_written(value) {
-        None => Option::deserialize(&mut Deserializer::from_slice(value)),
-        usage => Ok(usage),
+pub fn time(line: &[u8]) -> Result<Timestamp> {
+    #[derive(Deserialize)]
+    struct Timed {
+        timestamp: Timestamp,
     }
-}
 
-fn text<'a>(line: &'a [u8], key: &Finder<'_>) -> Result<Option<Text<'a>>> {
-    let Some(value) = after(line, key) else { return Ok(None) };
-    let plain = value.strip_prefix(b"\"").and_then(|text| {
-        let end = memchr::memchr2(b'"', b'\\', text).filter(|end| text[*end] == b'"')?;
-        str::from_utf8(&text[..end]).ok()
-    });
-    plain.map_or_else(
-        || Option::deserialize(&mut Deserializer::from_slice(value)),
-        |text| Ok(Some(text.into())),
-    )
-}
-
-pub fn time(line: &[u8]) -> Result<Option<Timestamp>> {
     let leading = line
         .strip_prefix(br#"{"timestamp":""#)
         .and_then(|rest| DateTimeParser::new().parse_timestamp(&rest[..memchr::memchr(b'"', rest)?]).ok());
-    leading.map_or_else(|| field(line, needle!(r#""timestamp":"#)), |at| Ok(Some(at)))
-}
-
-pub fn turn_id(line: &[u8]) -> Result<Option<Text<'_>>> {
-    text(line, needle!(r#""turn_id":"#))
+    leading.map_or_else(|| Ok(serde_json::from_slice::<Timed>(line)?.timestamp), Ok)
 }
 
 pub fn call_id(line: &[u8]) -> Result<Text<'_>> {
@@ -163,7 +125,7 @@ pub fn is_irrelevant(kind: Kind, line: &[u8]) -> bool {
 
 /// Whether the header of a tool's output gives an exit code other than zero.
 pub fn has_failed(output_line: &[u8]) -> bool {
-    let header = find(output_line, HEAD_BYTES, needle!(r"\nOutput:")).unwrap_or(HEAD_BYTES);
+    let Some(header) = find(output_line, HEAD_BYTES, needle!(r"\nOutput:")) else { return false };
     [needle!("Process exited with code "), needle!("Exit code: ")].into_iter().any(|label| {
         let code = find(output_line, header, label).map(|start| start + label.needle().len());
         code.is_some_and(|code| output_line.get(code) != Some(&b'0'))
@@ -193,45 +155,6 @@ pub struct Git {
     pub repository_url: Option<String>,
 }
 
-pub struct Record<'a> {
-    pub response_id: Option<Text<'a>>,
-    pub model: Option<Text<'a>>,
-    pub usage: Option<Usage>,
-}
-
-impl<'a> Record<'a> {
-    pub fn parse(line: &'a [u8]) -> Result<Self> {
-        Ok(Self {
-            response_id: text(line, needle!(r#""response_id":"#))?,
-            model: text(line, needle!(r#""model":"#))?,
-            usage: usage(line, needle!(r#""usage":"#))?,
-        })
-    }
-}
-
-/// A `token_count` event. Many repeat the one before, which the total alone tells.
-pub struct Count<'a>(pub &'a [u8]);
-
-impl Count<'_> {
-    pub fn total(&self) -> Result<Option<Usage>> {
-        usage(self.0, needle!(r#""total_token_usage":"#))
-    }
-
-    pub fn last(&self) -> Result<Option<Usage>> {
-        usage(self.0, needle!(r#""last_token_usage":"#))
-    }
-
-    /// For one without a total: whether it is whole, and says that it has no counts.
-    pub fn is_empty(&self) -> Result<bool> {
-        #[derive(Deserialize)]
-        struct Counts {
-            info: Option<IgnoredAny>,
-        }
-
-        Ok(serde_json::from_slice::<Line<Counts>>(self.0)?.payload.info.is_none())
-    }
-}
-
 /// A line with a call that the model made.
 #[derive(Clone, Copy)]
 pub struct Call<'a>(pub &'a [u8]);
@@ -249,13 +172,9 @@ impl<'a> Call<'a> {
         field(self.0, needle!(r#""arguments":"#))
     }
 
-    pub fn skill_read(self) -> Result<Option<&'a str>> {
-        Ok(if mentions_skill(self.0) { skill_read_by(self.arguments()?) } else { None })
+    pub fn skills_read(self) -> Result<Vec<String>> {
+        Ok(if skills::is_mentioned(self.0) { skills::read_by(self.arguments()?) } else { Vec::new() })
     }
-}
-
-fn mentions_skill(text: &[u8]) -> bool {
-    needle!("SKILL.md").find(text).is_some()
 }
 
 /// The payload of any other line.
@@ -264,6 +183,7 @@ fn mentions_skill(text: &[u8]) -> bool {
 pub struct Payload<'a> {
     pub turn_id: Option<Text<'a>>,
     pub started_at: Option<i64>,
+    pub completed_at: Option<i64>,
     pub model: Option<Text<'a>>,
     pub thread_settings: Option<Box<Settings>>,
     pub call_id: Option<Text<'a>>,
@@ -280,82 +200,6 @@ pub struct Settings {
     pub model: Option<String>,
     pub model_provider_id: Option<String>,
     pub service_tier: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    input_tokens: u64,
-    cached_input_tokens: u64,
-    cache_write_input_tokens: u64,
-    output_tokens: u64,
-    reasoning_output_tokens: u64,
-}
-
-impl Usage {
-    /// For the object that `json` starts with, if it is spelt as Codex spells it. Each request has three.
-    fn as_written(mut json: &[u8]) -> Option<Self> {
-        let json = &mut json;
-        let usage = Self {
-            input_tokens: number_after(json, br#"{"input_tokens":"#)?,
-            cached_input_tokens: number_after(json, br#","cached_input_tokens":"#)?,
-            cache_write_input_tokens: number_after(json, br#","cache_write_input_tokens":"#).unwrap_or(0),
-            output_tokens: number_after(json, br#","output_tokens":"#)?,
-            reasoning_output_tokens: number_after(json, br#","reasoning_output_tokens":"#)?,
-        };
-        number_after(json, br#","total_tokens":"#)?;
-        json.starts_with(b"}").then_some(usage)
-    }
-
-    pub fn tokens(self) -> Tokens {
-        let cached = self.cached_input_tokens.saturating_add(self.cache_write_input_tokens);
-        Tokens {
-            uncached_input: self.input_tokens.saturating_sub(cached),
-            cache_read: self.cached_input_tokens,
-            cache_write_5m: self.cache_write_input_tokens,
-            cache_write_1h: 0,
-            output: self.output_tokens,
-            reasoning: self.reasoning_output_tokens,
-        }
-    }
-
-    /// The counts that every release writes, so that a newer one's copy has the same.
-    pub fn counts(self) -> [u64; 3] {
-        [self.input_tokens, self.cached_input_tokens, self.output_tokens]
-    }
-
-    pub fn since(self, earlier: Self) -> Option<Self> {
-        Some(Self {
-            input_tokens: self.input_tokens.checked_sub(earlier.input_tokens)?,
-            cached_input_tokens: self.cached_input_tokens.checked_sub(earlier.cached_input_tokens)?,
-            cache_write_input_tokens: self
-                .cache_write_input_tokens
-                .checked_sub(earlier.cache_write_input_tokens)?,
-            output_tokens: self.output_tokens.checked_sub(earlier.output_tokens)?,
-            reasoning_output_tokens: self
-                .reasoning_output_tokens
-                .checked_sub(earlier.reasoning_output_tokens)?,
-        })
-    }
-}
-
-/// Moves past `label` and the whole number that follows it, if `json` starts with them.
-fn number_after<const N: usize>(json: &mut &[u8], label: &[u8; N]) -> Option<u64> {
-    let rest = json.strip_prefix(label)?;
-    // No more digits than fit. Of a longer number some are left over, where a label is expected.
-    let (number, digits) = u64::from_radix_10(&rest[..rest.len().min(u64::MAX.ilog10() as usize)]);
-    (digits > 0).then(|| {
-        *json = &rest[digits..];
-        number
-    })
-}
-
-/// As it goes into a request's id.
-impl fmt::Display for Usage {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [input, cached, output] = self.counts();
-        write!(formatter, "{input}/{cached}/{output}")
-    }
 }
 
 #[derive(Deserialize)]
@@ -387,7 +231,7 @@ pub struct Item<'a> {
 impl<'a> Item<'a> {
     /// The item of an `item_completed` line, if it is a command. Its output, which comes last, is not looked at.
     pub fn command(line: &'a [u8]) -> Result<Option<Self>> {
-        let Some(start) = find(line, HEAD_BYTES, needle!(r#"m":{"type":"CommandExecution""#)) else {
+        let Some(start) = find(line, HEAD_BYTES, needle!(r#":{"type":"CommandExecution""#)) else {
             return Ok(None);
         };
         let item = &line[start..];
@@ -405,27 +249,4 @@ impl<'a> Item<'a> {
 pub fn field_of_encoded(encoded: Option<&RawValue>, field: &str) -> Option<String> {
     let text: String = serde_json::from_str(encoded?.get()).ok()?;
     Some(serde_json::from_str::<serde_json::Value>(&text).ok()?.get(field)?.as_str()?.into())
-}
-
-/// The skill that a shell command reads, which is how the model loads one.
-pub fn skill_read_by(command: Option<&RawValue>) -> Option<&str> {
-    const READERS: [&str; 7] = ["cat", "sed", "head", "nl", "bat", "type", "Get-Content"];
-
-    let command = command?.get();
-    let before = &command[..needle!("SKILL.md").find(command.as_bytes())?];
-    let step = before.rsplit([';', '&', '|']).next()?;
-    let reads = step.split([' ', '"', '\'', '\\']).any(|word| READERS.contains(&word));
-    let mut folders =
-        before.strip_suffix(['/', '\\'])?.rsplit(['/', '\\', ' ']).filter(|name| !name.is_empty());
-    let skill = folders.next()?;
-    (reads
-        && !step.contains('>')
-        && !step.contains("sed -i")
-        && folders.take(2).any(|folder| folder == "skills"))
-    .then_some(skill)
-}
-
-/// The name in the message that Codex adds when the person writes `$name`.
-pub fn typed_skill(content: Option<&RawValue>) -> Option<&str> {
-    Some(content?.get().split_once(r#""<skill>\n<name>"#)?.1.split_once('<')?.0)
 }

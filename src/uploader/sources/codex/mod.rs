@@ -2,8 +2,11 @@
 
 mod line;
 mod rollout;
+mod search;
+mod skills;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::fs::DirEntry;
 use std::path::Path;

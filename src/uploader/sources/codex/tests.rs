@@ -1,6 +1,7 @@
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::line::Record;
+use super::usage::Record;
 use crate::protocol::{Harness, ServiceTier, Tokens};
 use crate::uploader::sources::lines::testing::{self, Home};
 
@@ -170,10 +171,17 @@ fn only_reading_a_skill_in_a_skills_folder_loads_it() {
         ("cat > skills/style/SKILL.md", None),
         ("cat notes; git add skills/style/SKILL.md", None),
         ("cat /home/dev/secret/SKILL.md", None),
+        ("pwd\ncat skills/a/SKILL.md", Some("a")),
+        ("cat notes\nrm skills/a/SKILL.md", None),
+        (r"type C:\new\skills\next\SKILL.md", Some("next")),
+        ("rg -g SKILL.md; /bin/cat 'skills/a/SKILL.md'", Some("a")),
+        ("cat skills/a/SKILL.md skills/b/SKILL.md skills/a/SKILL.md", Some("a b")),
     ];
     for (command, skill) in commands {
-        let command = serde_json::value::to_raw_value(command).unwrap();
-        assert_eq!(super::line::skill_read_by(Some(&command)), skill, "{command}");
+        for written in [json!(["bash", "-lc", command]), json!(json!({"cmd": command}).to_string())] {
+            let read = super::skills::read_by(Some(&serde_json::value::to_raw_value(&written).unwrap()));
+            assert_eq!(read.join(" "), skill.unwrap_or_default(), "{written}");
+        }
     }
 }
 
@@ -244,9 +252,85 @@ fn counts_and_names_are_read_as_a_json_parser_reads_them_however_they_are_spelt(
         spellings.extend(numbers.map(|number| usual.replace(value, &format!(":{number}"))));
     }
     for (spelt, id) in spellings.iter().zip([r#""ab""#, r#""a\u0062""#, r#" "ab""#].into_iter().cycle()) {
-        let line = format!(r#"{{"response_id":{id},"usage":{spelt}}}"#);
+        let line = format!(r#"{{"payload":{{"response_id":{id},"usage":{spelt}}}}}"#);
         let record = Record::parse(line.as_bytes()).ok();
         assert!(record.as_ref().is_none_or(|record| record.response_id.as_deref() == Some("ab")));
-        assert_eq!(record.and_then(|record| record.usage), serde_json::from_str(spelt).ok(), "{spelt}");
+        assert_eq!(record.map(|record| record.usage), serde_json::from_str(spelt).ok(), "{spelt}");
     }
+    let nested = r#""route":{"model":"router","response_id":"other","usage":{"percent":3}}"#;
+    let fields = [r#""response_id":"ab""#, r#""model":"m""#, &format!(r#""usage":{usual}"#), nested];
+    for seed in 0..60 {
+        let mut fields = fields;
+        fastrand::Rng::with_seed(seed).shuffle(&mut fields);
+        let line = format!(r#"{{"payload":{{{}}}}}"#, fields.join(","));
+        let Record { response_id, model, usage, .. } = Record::parse(line.as_bytes()).unwrap();
+        assert_eq!(
+            (response_id.as_deref(), model.as_deref(), usage.counts()),
+            (Some("ab"), Some("m"), [50, 20, 9])
+        );
+    }
+}
+
+#[test]
+fn usage_under_names_that_are_not_known_is_reported_and_never_zero() {
+    for renamed in [json!({"prompt": 10, "output_tokens": 1}), json!({"input_tokens": 10, "completion": 1})] {
+        let info = json!({"last_token_usage": renamed, "total_token_usage": renamed});
+        for unknown in [
+            line(1, "token_usage_record", json!({"response_id": "a", "usage": renamed})),
+            line(1, "event_msg", json!({"type": "token_count", "info": info})),
+        ] {
+            let mut home = home(&[unknown]);
+            assert_eq!((home.read().totals(), home.collected.skips.len()), ((0, 0, 0), 1));
+        }
+    }
+}
+
+#[test]
+fn a_command_fails_by_its_header_and_not_by_what_it_prints() {
+    let outputs = [
+        ("Process exited with code 2\nOutput:\n", "tool shell x1!"),
+        ("Exit code: 0\nOutput:\nExit code: 1", "tool shell x1"),
+        ("The build ended with Exit code: 1", "tool shell x1"),
+    ];
+    for (output, told) in outputs {
+        let call = json!({"type": "function_call", "name": "shell", "arguments": "{}", "call_id": "c"});
+        let answer = json!({"type": "function_call_output", "call_id": "c", "output": output});
+        let lines =
+            [line(1, "response_item", call), line(2, "response_item", answer), count(3, (9, 1), (9, 1))];
+        assert_eq!(home(&lines).story(), [format!("//: {told}")]);
+    }
+}
+
+#[test]
+fn without_its_ancestors_a_fork_gives_each_copied_request_back_to_its_thread_and_its_turn() {
+    let noon = "2026-03-09T12:00:00Z".parse::<Timestamp>().unwrap().as_second();
+    let meta = |id: &str, second: u32| {
+        let at = format!("2026-03-09T12:00:{second:02}Z");
+        line(50, "session_meta", json!({"id": id, "timestamp": at, "cwd": format!("/{id}")}))
+    };
+    let turn = |second: i64, written, total| {
+        let event = |kind, time: &str, at| {
+            line(written, "event_msg", json!({"type": kind, "turn_id": second.to_string(), time: noon + at}))
+        };
+        [
+            event("task_started", "started_at", second),
+            count(written, (1, 1), (total, total)),
+            count(written, (1, 1), (total + 1, total + 1)),
+            event("task_complete", "completed_at", second + 2),
+        ]
+    };
+    let metas = [meta("child", 50), meta("parent", 20), meta("root", 0)];
+    let lines =
+        [&metas[..], &turn(5, 50, 1), &turn(25, 50, 3)[..3], &turn(35, 50, 5), &turn(55, 56, 7)].concat();
+    let (mut whole, mut grown) = (Home::new(Harness::Codex), Home::new(Harness::Codex));
+    for line in lines {
+        whole.log(CHILD, std::slice::from_ref(&line));
+        grown.log(CHILD, &[line]);
+        grown.read();
+    }
+    let requests = whole.read().requests();
+    let owners = Vec::from_iter(requests.iter().map(|one| (&*one.session_id, one.at.as_second() - noon)));
+    let turns = [("root", 8), ("parent", 36), ("parent", 38), ("child", 56)];
+    assert_eq!(owners, turns.map(|turn| [turn; 2]).concat());
+    assert_eq!(grown.collected.requests(), requests);
 }

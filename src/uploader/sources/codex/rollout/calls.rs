@@ -3,6 +3,7 @@
 use super::{DEFAULT_AGENT, Rollout};
 use crate::protocol::ComponentKind;
 use crate::uploader::sources::codex::line::{self, Call, Item, Kind};
+use crate::uploader::sources::codex::skills;
 use crate::uploader::sources::lines::{Attribution, OpenRequest, Output, names};
 
 impl Rollout {
@@ -20,9 +21,11 @@ impl Rollout {
         } else if tool == "spawn_agent" {
             let agent = line::field_of_encoded(call.arguments()?, "agent_type");
             self.next().call(id, ComponentKind::Subagent, agent.as_deref().unwrap_or(DEFAULT_AGENT));
-        } else if let Some(skill) = call.skill_read()?.and_then(names::name) {
-            self.next().call(id, ComponentKind::Skill, skill);
-            self.turn.loaded(skill);
+        } else if let skills @ [_, ..] = &call.skills_read()?[..] {
+            for (id, skill) in reads(id, skills) {
+                self.next().call(&id, ComponentKind::Skill, skill);
+                self.turn.loaded(skill);
+            }
         } else {
             self.next().call(id, ComponentKind::Tool, tool);
         }
@@ -31,21 +34,24 @@ impl Rollout {
 
     pub(super) fn item(&mut self, item: &Item<'_>, output: &mut Output<'_>) {
         let id = item.id.as_deref().unwrap_or_default();
+        let failed = matches!(item.status.as_deref(), Some("failed" | "declined"));
         let (kind, name) = match item.kind.as_deref().unwrap_or_default() {
             "UserMessage" => return self.prompt(),
             "SubAgentActivity" => {
                 return item.agent_thread_id.iter().for_each(|child| self.bequeath(id, child, output));
             }
-            "CommandExecution" => match line::skill_read_by(item.command).and_then(names::name) {
-                Some(skill) => (ComponentKind::Skill, skill),
-                None => (ComponentKind::Tool, "exec_command"),
-            },
+            "CommandExecution" if let skills @ [_, ..] = &skills::read_by(item.command)[..] => {
+                return reads(id, skills).for_each(|(read, skill)| {
+                    self.completed(&read, ComponentKind::Skill, skill, failed && read == id)
+                });
+            }
+            "CommandExecution" => (ComponentKind::Tool, "exec_command"),
             "McpToolCall" => (ComponentKind::Mcp, item.server.as_deref().unwrap_or_default()),
             "FileChange" => (ComponentKind::Tool, "apply_patch"),
             "ImageView" => (ComponentKind::Tool, "view_image"),
             _ => return,
         };
-        self.completed(id, kind, name, matches!(item.status.as_deref(), Some("failed" | "declined")));
+        self.completed(id, kind, name, failed);
     }
 
     /// A call has ended. It is counted here only if a script made it.
@@ -81,4 +87,11 @@ impl Rollout {
             output.note(child.into(), &attribution);
         }
     }
+}
+
+/// A call for each skill that one command reads. The last has the command's id, and so its exit code.
+fn reads<'a>(id: &'a str, skills: &'a [String]) -> impl Iterator<Item = (String, &'a str)> {
+    skills.iter().map(move |skill| {
+        (if Some(skill) == skills.last() { id.into() } else { format!("{id}/{skill}") }, skill.as_str())
+    })
 }

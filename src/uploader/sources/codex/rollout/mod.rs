@@ -1,6 +1,7 @@
 //! Turns the lines of one thread's rollout into requests.
 
 mod calls;
+mod replay;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -8,9 +9,11 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
 
-use super::line::{self, Call, Count, Item, Kind, Line, McpResult, Meta, Payload, Record, Usage};
+use self::replay::Replay;
+use super::line::{self, Call, Item, Kind, Line, McpResult, Meta, Payload};
+use super::usage::{Count, Record, Usage};
+use super::{search, skills};
 use crate::protocol::{ComponentKind, Harness, ServiceTier};
 use crate::uploader::sources::lines::{
     Attribution, OpenRequest, Output, Place, Position, Turn, decode, is_at_least, names,
@@ -47,6 +50,7 @@ pub struct Rollout {
     turn_id: Option<String>,
     /// These lines are a copy of another thread's, under new times.
     replaying: bool,
+    replay: Replay,
     /// The model calls its tools from a script, so they show only as completed items.
     scripted: bool,
     turn: Turn,
@@ -71,12 +75,10 @@ impl Rollout {
             kind,
             Kind::TokenUsageRecord | Kind::TokenCount | Kind::FunctionCall | Kind::CustomToolCall
         ) {
-            line::ensure_whole(bytes)?;
+            search::ensure_whole(bytes)?;
         }
         match kind {
-            Kind::SessionMeta => {
-                self.meta(serde_json::from_str(&decode(bytes))?, line::time(bytes).ok().flatten())
-            }
+            Kind::SessionMeta => self.meta(serde_json::from_str(&decode(bytes))?, line::time(bytes).ok()),
             Kind::TokenUsageRecord => self.record(bytes, output)?,
             Kind::TokenCount => self.count(bytes, output)?,
             Kind::FunctionCall | Kind::CustomToolCall => self.call(kind, Call(bytes))?,
@@ -89,6 +91,7 @@ impl Rollout {
                 }
             }
             Kind::EventMsg | Kind::ResponseItem | Kind::Other => {}
+            Kind::TaskComplete if !self.replaying => {}
             _ if line::is_irrelevant(kind, bytes) => {}
             Kind::ItemCompleted if let Some(command) = Item::command(bytes)? => self.item(&command, output),
             _ => self.event(kind, serde_json::from_str(&decode(bytes))?, output)?,
@@ -97,9 +100,7 @@ impl Rollout {
     }
 
     pub fn flush(&mut self, output: &mut Output<'_>) {
-        if let Some(latest) = &mut self.latest {
-            latest.flush(&self.place, output);
-        }
+        self.replay.flush(self.latest.as_mut(), &self.place, output);
     }
 
     /// What to tell the person, if some of its usage may not be counted.
@@ -118,14 +119,8 @@ impl Rollout {
         let parent_id = identifier(meta.parent_thread_id.as_deref().or(spawn["parent_thread_id"].as_str()));
         let id = identifier(meta.id.as_deref()).unwrap_or_else(|| self.place.id.clone());
         self.origin = meta.forked_from_id.clone().or(parent_id.clone()).unwrap_or_else(|| id.clone());
-        // Any later one is a copy of an ancestor's.
-        if std::mem::replace(&mut self.has_meta, true) {
-            self.is_fork |= id != self.place.id;
-            self.replaying |= id != self.place.id;
-            return;
-        }
         let git = meta.git.unwrap_or_default();
-        self.place = Place {
+        let place = Place {
             id,
             started_at: meta.timestamp.or(written_at).unwrap_or(Timestamp::MAX),
             parent_id,
@@ -133,6 +128,15 @@ impl Rollout {
             remote: git.repository_url.as_deref().map(without_credentials),
             lines: None,
         };
+        // Any later one is a copy of its own, or of an ancestor's.
+        if std::mem::replace(&mut self.has_meta, true) {
+            if place.id != self.place.id {
+                (self.is_fork, self.replaying) = (true, true);
+                self.replay.ancestors.push(place);
+            }
+            return;
+        }
+        self.place = place;
         self.is_fork = meta.forked_from_id.is_some();
         self.replaying = self.is_fork || self.place.parent_id.is_some();
         self.continues_another = meta.history_base.is_some();
@@ -161,6 +165,7 @@ impl Rollout {
         let call_id = payload.call_id.as_deref().unwrap_or_default();
         match kind {
             Kind::TaskStarted => self.enter_turn(&payload, output),
+            Kind::TaskComplete => self.replay.date(self.latest.as_mut(), payload.completed_at),
             Kind::TurnContext => {
                 if self.turn_id.is_none() && payload.turn_id.is_some() {
                     self.enter_turn(&payload, output);
@@ -175,7 +180,7 @@ impl Rollout {
                 self.tier = settings.service_tier;
             }
             Kind::Message if payload.role.as_deref() == Some("user") => {
-                if let Some(skill) = line::typed_skill(payload.content) {
+                if let Some(skill) = skills::typed(payload.content) {
                     self.turn.typed(ComponentKind::Skill, skill);
                 }
             }
@@ -205,24 +210,14 @@ impl Rollout {
 
     fn enter_turn(&mut self, payload: &Payload<'_>, output: &mut Output<'_>) {
         self.turn_id = payload.turn_id.as_deref().map(Into::into);
-        // A copied turn began before this thread did. Ids hold their time to the millisecond.
-        let time_of = |id: &str| Uuid::parse_str(id).ok().filter(|id| id.get_version_num() == 7);
-        let earlier = match (self.turn_id.as_deref().and_then(time_of), time_of(&self.place.id)) {
-            (Some(turn), Some(thread)) => turn < thread,
-            _ => payload.started_at.is_some_and(|at| at < self.place.started_at.as_second()),
-        };
-        self.replaying = self.is_fork && earlier;
-        self.start_turn(output);
-    }
-
-    fn start_turn(&mut self, output: &mut Output<'_>) {
-        if let Some(latest) = self.latest.take() {
-            latest.close(&self.place, output);
-        }
+        // The turn before may have been cut short, and have no end of its own.
+        self.replay.date(self.latest.as_mut(), payload.started_at);
+        self.replay.end_turn(self.latest.take(), &self.place, output);
+        self.replaying = self.is_fork && replay::began_before(payload, &self.place);
         // What had no usage by now was aborted, or was inherited and is counted in its own thread.
         (self.next, self.turn) = (None, Turn::default());
         if self.replaying {
-            return;
+            return self.replay.enter(payload, &self.place);
         }
         if self.place.parent_id.is_some() {
             self.turn.start(output.recall(&self.place.id).unwrap_or_default());
@@ -250,11 +245,11 @@ impl Rollout {
     }
 
     fn record(&mut self, bytes: &[u8], output: &mut Output<'_>) -> anyhow::Result<()> {
-        let (at, record) = (line::time(bytes)?.context("no time")?, Record::parse(bytes)?);
-        let usage = record.usage.context("no usage")?;
+        let (at, record) = (line::time(bytes)?, Record::parse(bytes)?);
+        let usage = record.usage;
         let id = match record.response_id.as_deref().filter(|id| !id.is_empty()) {
             Some(response_id) => request_id(Harness::Codex, &[&response_id]),
-            None => request_id(Harness::Codex, &[&&*line::turn_id(bytes)?.context("no id")?, &usage]),
+            None => request_id(Harness::Codex, &[&record.turn_id.as_deref().context("no id")?, &usage]),
         };
         (self.last_record, self.awaits_record) = (Some(usage), false);
         self.bill(id, at, record.model.as_deref().and_then(names::model), usage, output);
@@ -289,7 +284,7 @@ impl Rollout {
             None => &usage,
         };
         let id = request_id(Harness::Codex, &[scope, &total]);
-        self.bill(id, line::time(bytes)?.context("no time")?, None, usage, output);
+        self.bill(id, line::time(bytes)?, None, usage, output);
         Ok(())
     }
 
@@ -319,7 +314,7 @@ impl Rollout {
         }
         self.place.started_at = self.place.started_at.min(at);
         if let Some(previous) = self.latest.replace(open) {
-            previous.close(&self.place, output);
+            self.replay.close(previous, &self.place, output);
         }
     }
 }
