@@ -306,7 +306,7 @@ fn without_its_ancestors_a_fork_gives_each_copied_request_back_to_its_thread_and
     let noon = "2026-03-09T12:00:00Z".parse::<Timestamp>().unwrap().as_second();
     let meta = |id: &str, second: u32| {
         let at = format!("2026-03-09T12:00:{second:02}Z");
-        line(50, "session_meta", json!({"id": id, "timestamp": at, "cwd": format!("/{id}")}))
+        line(50, "session_meta", json!({"id": id, "timestamp": at, "model_provider": id}))
     };
     let turn = |second: i64, written, total| {
         let event = |kind, time: &str, at| {
@@ -332,5 +332,6 @@ fn without_its_ancestors_a_fork_gives_each_copied_request_back_to_its_thread_and
     let owners = Vec::from_iter(requests.iter().map(|one| (&*one.session_id, one.at.as_second() - noon)));
     let turns = [("root", 8), ("parent", 36), ("parent", 38), ("child", 56)];
     assert_eq!(owners, turns.map(|turn| [turn; 2]).concat());
+    assert!(requests.iter().all(|request| request.provider == request.session_id));
     assert_eq!(grown.collected.requests(), requests);
 }

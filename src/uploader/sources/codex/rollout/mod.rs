@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::replay::Replay;
+use self::replay::{Replay, Thread};
 use super::line::{self, Call, Item, Kind, Line, McpResult, Meta, Payload};
 use super::usage::{Count, Record, Usage};
 use super::{search, skills};
@@ -119,7 +119,7 @@ impl Rollout {
         let parent_id = identifier(meta.parent_thread_id.as_deref().or(spawn["parent_thread_id"].as_str()));
         let id = identifier(meta.id.as_deref()).unwrap_or_else(|| self.place.id.clone());
         self.origin = meta.forked_from_id.clone().or(parent_id.clone()).unwrap_or_else(|| id.clone());
-        let git = meta.git.unwrap_or_default();
+        let (git, provider) = (meta.git.unwrap_or_default(), identifier(meta.model_provider.as_deref()));
         let place = Place {
             id,
             started_at: meta.timestamp.or(written_at).unwrap_or(Timestamp::MAX),
@@ -132,7 +132,7 @@ impl Rollout {
         if std::mem::replace(&mut self.has_meta, true) {
             if place.id != self.place.id {
                 (self.is_fork, self.replaying) = (true, true);
-                self.replay.ancestors.push(place);
+                self.replay.ancestors.push(Thread { place, provider });
             }
             return;
         }
@@ -143,7 +143,7 @@ impl Rollout {
         self.awaits_record = (self.replaying || self.continues_another)
             && is_at_least(meta.cli_version.as_deref(), &WRITES_RECORDS);
         self.branch = git.branch.as_deref().and_then(names::branch);
-        self.provider = identifier(meta.model_provider.as_deref());
+        self.provider = provider;
         if meta.source["subagent"] == "review" {
             self.command = Some(("review".into(), true));
         } else if meta.thread_source.as_deref() == Some("tui_side_chat") {
@@ -217,7 +217,7 @@ impl Rollout {
         // What had no usage by now was aborted, or was inherited and is counted in its own thread.
         (self.next, self.turn) = (None, Turn::default());
         if self.replaying {
-            return self.replay.enter(payload, &self.place);
+            return self.replay.enter(payload, Thread { place: self.place.clone(), provider: None });
         }
         if self.place.parent_id.is_some() {
             self.turn.start(output.recall(&self.place.id).unwrap_or_default());
@@ -302,7 +302,8 @@ impl Rollout {
         (request.id, request.at, request.tokens) = (id, at, usage.tokens());
         request.model_unknown = model.is_none();
         request.model = model.unwrap_or_else(|| names::UNKNOWN.into());
-        request.provider = self.provider.as_deref().unwrap_or(DEFAULT_PROVIDER).into();
+        request.provider =
+            self.replay.provider().or(self.provider.as_deref()).unwrap_or(DEFAULT_PROVIDER).into();
         request.service_tier = match self.tier.as_deref() {
             Some("priority" | "fast") => ServiceTier::Priority,
             Some("flex") => ServiceTier::Flex,

@@ -13,11 +13,17 @@ use crate::uploader::sources::lines::{OpenRequest, Output, Place};
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Replay {
     /// Youngest first, as they are copied.
-    pub ancestors: Vec<Place>,
+    pub ancestors: Vec<Thread>,
     /// The thread that made this turn, if the turn is known to be a copy.
-    maker: Option<Place>,
+    maker: Option<Thread>,
     /// The turn's requests so far.
     requests: Vec<OpenRequest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Thread {
+    pub place: Place,
+    pub provider: Option<String>,
 }
 
 /// Whether a turn began before a thread did. Ids hold their time to the millisecond.
@@ -31,9 +37,13 @@ pub fn began_before(turn: &Payload<'_>, thread: &Place) -> bool {
 
 impl Replay {
     /// Begins a copied turn. Where no ancestor is known to have made it, it stays with `fork`.
-    pub fn enter(&mut self, turn: &Payload<'_>, fork: &Place) {
-        let maker = self.ancestors.iter().find(|ancestor| !began_before(turn, ancestor));
-        self.maker = Some(maker.unwrap_or(fork).clone());
+    pub fn enter(&mut self, turn: &Payload<'_>, fork: Thread) {
+        let maker = self.ancestors.iter().find(|ancestor| !began_before(turn, &ancestor.place));
+        self.maker = Some(maker.cloned().unwrap_or(fork));
+    }
+
+    pub fn provider(&self) -> Option<&str> {
+        self.maker.as_ref()?.provider.as_deref()
     }
 
     /// Sends a request that is complete, unless it is a copy: the end of its turn is yet to date it.
@@ -51,14 +61,14 @@ impl Replay {
     }
 
     pub fn flush(&mut self, latest: Option<&mut OpenRequest>, own: &Place, output: &mut Output<'_>) {
-        let maker = self.maker.as_ref().unwrap_or(own);
+        let maker = self.maker.as_ref().map_or(own, |maker| &maker.place);
         self.requests.iter_mut().chain(latest).for_each(|request| request.flush(maker, output));
     }
 
     pub fn end_turn(&mut self, latest: Option<OpenRequest>, own: &Place, output: &mut Output<'_>) {
         let maker = self.maker.take();
         for request in self.requests.drain(..).chain(latest) {
-            request.close(maker.as_ref().unwrap_or(own), output);
+            request.close(maker.as_ref().map_or(own, |maker| &maker.place), output);
         }
     }
 }
