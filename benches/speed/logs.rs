@@ -20,6 +20,8 @@ pub fn run(seed: u64, ccusage: Option<&Path>) {
     for (harness, generate) in [("claude", generate::claude as Generator), ("codex", generate::codex)] {
         let laptop = Laptop::offline();
         let expected = generate(laptop.home(), seed, BYTES);
+        // Or writing the logs back to disk takes a core from whichever is timed first.
+        succeed(&mut isolated("sync", laptop.home()));
         let mut dry_run = laptop.command(&["push", "--dry-run"]);
         assert_eq!(output_tokens(&succeed(&mut dry_run)), expected.output);
         let (ours, our_memory) = time_and_memory(&dry_run);
