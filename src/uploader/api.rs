@@ -38,7 +38,13 @@ impl Clients {
         );
         let mut clients = self.0.lock().expect("no holder panics");
         let agent = clients.entry(server.clone()).or_insert_with(|| outbound::client(server, TIMEOUT));
-        Ok(Api { agent: agent.clone(), server: server.clone(), token: login.token.clone(), retries: true })
+        Ok(Api {
+            agent: agent.clone(),
+            server: server.clone(),
+            token: login.token.clone(),
+            remedy: login.remedy(),
+            retries: true,
+        })
     }
 }
 
@@ -56,6 +62,7 @@ pub struct Api {
     agent: Agent,
     pub server: Url,
     pub token: String,
+    remedy: String,
     /// Off for callers that have their own schedule.
     pub retries: bool,
 }
@@ -153,7 +160,7 @@ impl Api {
         let mut detail = problem.map(|problem| format!(": {}", problem.detail)).unwrap_or_default();
         detail.retain(|character| !character.is_control());
         if status == StatusCode::UNAUTHORIZED {
-            detail += &format!(" (get a new token with `tollbook login {}`)", self.server);
+            detail += &format!(" (the token was refused: {})", self.remedy);
         } else if let Some(location) = location {
             detail += &format!(": it points to {location}, so sign in with the server's present address");
         }

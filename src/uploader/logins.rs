@@ -34,6 +34,19 @@ pub enum Origin {
     Local,
 }
 
+impl Login {
+    /// How to replace its token. The variables would hide a new login.
+    pub fn remedy(&self) -> String {
+        let sign_in = format!("run `tollbook login {}`", self.server);
+        match self.origin {
+            Origin::Variables => {
+                format!("put a new one in TOLLBOOK_TOKEN, or unset it and TOLLBOOK_URL and {sign_in}")
+            }
+            _ => sign_in,
+        }
+    }
+}
+
 /// A server's address as people type it, in the one form that is compared and stored.
 pub fn server_url(text: &str) -> anyhow::Result<Url> {
     let text = text.trim();

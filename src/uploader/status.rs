@@ -143,7 +143,7 @@ impl Uploader {
             Ok(identity) => {
                 let left = identity.token_expires_at.duration_since(Timestamp::now());
                 if left < EXPIRY_NOTICE && !identity.renew_token {
-                    problems.push(format!("the token expires within a week: run `tollbook login {url}`"));
+                    problems.push(format!("the token expires within a week: {}", login.remedy()));
                 }
                 status.identify(identity);
             }

@@ -53,7 +53,8 @@ fn an_answer_that_is_no_acknowledgement_leaves_the_rows_waiting() {
         assert!(error.contains(cause) && error.contains("3 requests kept"), "{error}");
     }
     set(&mut laptop, "TOLLBOOK_TOKEN", "revoked");
-    assert!(failure(&mut laptop.command(&["push"])).contains("tollbook login"));
+    let error = failure(&mut laptop.command(&["push"]));
+    assert!(error.contains("TOLLBOOK_TOKEN") && error.contains("tollbook login"), "{error}");
     set(&mut laptop, "TOLLBOOK_TOKEN", &server.admin);
     laptop.run(&["push"]);
     assert_eq!(ledger(&server), spent(&agent));
