@@ -124,8 +124,9 @@ impl<'a> Intake<'a> {
         };
         store.run("DELETE FROM left_out WHERE id = ?", [&session.id])?;
         let wanted = || requests.iter().filter(|row| row.at >= since);
-        self.too_old += (requests.count() - wanted().count()) as u64;
-        if wanted().next().is_none() && session.started_at < since && held.is_none() {
+        let kept = wanted().count();
+        self.too_old += (requests.count() - kept) as u64;
+        if kept == 0 && session.started_at < since && held.is_none() {
             return Ok(());
         }
         session.project = place.project.clone();

@@ -231,6 +231,7 @@ pub struct Item<'a> {
 impl<'a> Item<'a> {
     /// The item of an `item_completed` line, if it is a command. Its output, which comes last, is not looked at.
     pub fn command(line: &'a [u8]) -> Result<Option<Self>> {
+        // Without its key, since a needle of over 32 bytes is searched for more slowly.
         let Some(start) = find(line, HEAD_BYTES, needle!(r#":{"type":"CommandExecution""#)) else {
             return Ok(None);
         };

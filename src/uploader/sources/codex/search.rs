@@ -32,8 +32,5 @@ pub fn text<'a>(line: &'a [u8], key: &Finder<'_>) -> Result<Option<Text<'a>>> {
         let end = memchr::memchr2(b'"', b'\\', text).filter(|end| text[*end] == b'"')?;
         str::from_utf8(&text[..end]).ok()
     });
-    plain.map_or_else(
-        || Option::deserialize(&mut Deserializer::from_slice(value)),
-        |text| Ok(Some(text.into())),
-    )
+    plain.map_or_else(|| field(line, key), |text| Ok(Some(text.into())))
 }
